@@ -1,0 +1,1 @@
+"""Label files, audio, corpora, training windows and soundscape synthesis."""

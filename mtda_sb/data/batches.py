@@ -1,0 +1,117 @@
+"""Batches with a fixed quota of windows from each source."""
+
+import logging
+import os
+import signal
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+
+import numpy as np
+import torch
+from speechbrain.utils.distributed import get_rank, is_distributed_initialized
+from torch.utils.data import DataLoader, Sampler
+
+from mtda_sb.data.corpus import Corpus
+from mtda_sb.data.windows import Clock, WindowDataset
+
+logger = logging.getLogger(__name__)
+
+
+def quotas(wanted: Sequence[int | None], batch_size: int) -> list[int]:
+    """Windows per batch for each source: at least one, and the corpus's `per_batch` where that fits.
+
+    Sources without `per_batch` share what is left. Quotas that exceed `batch_size` shrink in proportion.
+
+    >>> quotas([3, None, None], 8), quotas([12, 12, 24], 8), quotas([3, 1], 60)
+    ([3, 3, 2], [2, 2, 4], [3, 1])
+    """
+    stated = [count for count in wanted if count]
+    unstated = len(wanted) - len(stated)
+    rest = (batch_size - sum(stated)) / unstated if unstated else 0
+    shares = [count or (rest if rest >= 1 else sum(stated) / len(stated) if stated else 1) for count in wanted]
+    counts = [1] * len(wanted)
+    while sum(counts) < min(batch_size, round(sum(shares))):
+        counts[max(range(len(counts)), key=lambda index: shares[index] / (counts[index] + 0.5))] += 1
+    return counts
+
+
+@lru_cache(maxsize=64)
+def _shuffled(seed: int, source: int, round_number: int, slots: int) -> tuple[np.ndarray, np.ndarray]:
+    generator = np.random.default_rng([seed, source, round_number])
+    return generator.permutation(slots), generator.uniform(-0.5, 0.5, slots)
+
+
+class QuotaSampler(Sampler[list[tuple[int, float]]]):
+    """Each source runs through its windows in an order that is drawn anew for every pass.
+
+    A batch is a function of the seed and its number, so the trainer only sets the `numbers` to draw.
+    Processes take different stretches of one order. With `on_grid`, windows start at multiples of their length.
+    """
+
+    def __init__(
+        self, corpus: Corpus, dataset: WindowDataset, batch_size: int, steps_per_epoch: int, seed: int, on_grid: bool
+    ) -> None:
+        self.quotas = quotas([source.spec.per_batch for source in corpus.train], batch_size)
+        self.steps_per_epoch, self.seed, self.on_grid = steps_per_epoch, seed, on_grid
+        self.window_seconds = dataset.window_seconds
+        self.numbers = range(steps_per_epoch)
+        distributed = is_distributed_initialized()
+        self.rank, self.world_size = (get_rank(), torch.distributed.get_world_size()) if distributed else (0, 1)
+        self._slots = []  # per source: (recording number, slot number, latest start)
+        first = 0
+        for source in corpus.train:
+            self._slots.append(
+                [
+                    (number, slot, max(recording.duration - self.window_seconds, 0.0))
+                    for number, recording in enumerate(source.recordings, first)
+                    for slot in range(dataset.slots(recording))
+                ]
+            )
+            first += len(source.recordings)
+
+    def batch(self, number: int) -> list[tuple[int, float]]:
+        windows = []
+        for source, (quota, slots) in enumerate(zip(self.quotas, self._slots, strict=True)):
+            first = (number * self.world_size + self.rank) * quota
+            for draw in range(first, first + quota):
+                order, jitter = _shuffled(self.seed, source, draw // len(slots), len(slots))
+                recording, slot, latest = slots[order[draw % len(slots)]]
+                start = (slot + (0 if self.on_grid else jitter[draw % len(slots)])) * self.window_seconds
+                windows.append((recording, float(np.clip(start, 0, latest))))
+        return windows
+
+    def __len__(self) -> int:
+        return self.steps_per_epoch
+
+    def __iter__(self) -> Iterator[list[tuple[int, float]]]:
+        return map(self.batch, self.numbers)
+
+
+def _leave_signals_to_the_trainer(worker: int) -> None:
+    """A worker that dies of a signal makes PyTorch raise in the trainer, which must first save."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
+
+
+def training_batches(
+    corpus: Corpus,
+    clock: Clock,
+    batch_size: int,
+    steps_per_epoch: int,
+    seed: int = 0,
+    num_workers: int = 0,
+    on_grid: bool = False,
+) -> DataLoader:
+    """The loader that `MeanTeacherBrain.fit` takes. `clock` is the model."""
+    dataset = WindowDataset(corpus, clock)
+    sampler = QuotaSampler(corpus, dataset, batch_size, steps_per_epoch, seed, on_grid)
+    shares = ", ".join(f"{quota} {source.name}" for quota, source in zip(sampler.quotas, corpus.train, strict=True))
+    logger.info("Each batch: %s.", shares)
+    return DataLoader(
+        dataset,
+        batch_sampler=sampler,
+        num_workers=num_workers,
+        worker_init_fn=_leave_signals_to_the_trainer,
+        generator=torch.Generator(),  # so that starting an epoch draws nothing from the global generator
+        pin_memory=torch.cuda.is_available(),
+    )

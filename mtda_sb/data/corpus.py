@@ -1,0 +1,128 @@
+"""A whole corpus: its sources in three splits, its classes, and what is wrong with it."""
+
+import hashlib
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from mtda_sb.data.corpus_file import SPLITS, SourceSpec, read_corpus_file
+from mtda_sb.data.labels import Labels, counts_as
+from mtda_sb.data.readers import read_labels
+from mtda_sb.data.sources import Findings, Source, load_source
+from mtda_sb.data.splits import DEFAULT_VALID_SHARE, hold_out, remove_shared
+from mtda_sb.errors import UserError, some, suggest
+
+MAX_CLASSES = 2000
+
+
+@dataclass
+class Corpus:
+    path: Path
+    aliases: dict[str, str]
+    classes: tuple[str, ...] = ()
+    train: list[Source] = field(default_factory=list)
+    valid: list[Source] = field(default_factory=list)
+    test: list[Source] = field(default_factory=list)
+    absent: list[str] = field(default_factory=list)  # optional sources that are not on disk
+    held_out: dict[str, list[str]] = field(default_factory=dict)
+    removed: dict[str, dict[str, list[str]]] = field(default_factory=dict)  # by the split that keeps them
+    findings: Findings = field(default_factory=Findings)
+
+    @property
+    def sources(self) -> list[Source]:
+        return [*self.train, *self.valid, *self.test]
+
+
+def fingerprint(sources: Iterable[Source]) -> str:
+    """A hash of the sources' audio, labels and roles. It does not change when the corpus is moved."""
+    digest = hashlib.sha256()
+    for source in sources:
+        spec = source.spec
+        roles = str(spec), source.kind, spec.domain, spec.per_batch, spec.consistency, source.annotated, source.scored
+        digest.update(repr(roles).encode())
+        for recording in source.recordings:
+            digest.update(repr((recording.facts.digest, sorted(recording.events), sorted(recording.tags))).encode())
+    return digest.hexdigest()[:16]
+
+
+def read_corpus(path: Path, root: Path | None = None) -> Corpus:
+    """Read everything that a corpus file names. Faults are collected in `findings`, not raised.
+
+    `mtda_sb.data.checks.load_corpus` also runs the checks, and raises.
+    """
+    file = read_corpus_file(path, root)
+    corpus = Corpus(path, file.aliases)
+    specs = [spec for spec in file.sources if _is_present(spec, corpus)]
+    labels = {spec: read_labels(spec.labels, spec.label_column) for spec in specs if spec.labels}
+    _split_tags(labels.values())
+    for spec in specs:
+        try:
+            getattr(corpus, spec.split).append(load_source(spec, labels.pop(spec, None), corpus.findings))
+        except UserError as error:
+            corpus.findings.problems.append(f"{spec}: {error}")
+    corpus.removed["test"] = remove_shared(corpus.train + corpus.valid, corpus.test, corpus.findings)
+    _hold_out(corpus, by_default=not any(spec.split == "valid" or spec.valid_share for spec in file.sources))
+    corpus.removed["valid"] = remove_shared(corpus.train, corpus.valid, corpus.findings)
+    _assign_classes(corpus)
+    return corpus
+
+
+def _is_present(spec: SourceSpec, corpus: Corpus) -> bool:
+    lacking = [path for path in (spec.labels, spec.recordings) if isinstance(path, Path) and not path.exists()]
+    if not spec.audio.is_dir() or (spec.optional and not any(spec.audio.iterdir())):
+        lacking.insert(0, spec.audio)
+    if lacking and spec.optional:
+        corpus.absent.append(str(spec))
+        corpus.findings.warnings.append(
+            f"{spec} is absent ({lacking[0]}). The rest is used, so results differ from those on the whole corpus."
+        )
+    elif lacking:
+        remedy = spec.hint or f"Correct the path in {corpus.path}; `audio` is a folder."
+        corpus.findings.problems.append(f"{spec}: cannot find {' or '.join(map(str, lacking))}. {remedy}")
+    return not lacking
+
+
+def _split_tags(all_labels: Iterable[Labels]) -> None:
+    all_labels = list(all_labels)
+    timed = {event.label for labels in all_labels for item in labels.recordings.values() for event in item.events}
+    for labels in all_labels:
+        if labels.kind == "weak":
+            labels.split_tags(timed)
+
+
+def _hold_out(corpus: Corpus, by_default: bool) -> None:
+    for source in corpus.train:
+        share = DEFAULT_VALID_SHARE if by_default and source.spec.labels else source.spec.valid_share
+        if share and any(other.name == source.name for other in corpus.valid):
+            corpus.findings.problems.append(f"{source.spec} has a valid_share, but `valid` has that name. Rename one.")
+        elif share and (held := hold_out(source, share)):
+            corpus.valid.append(held)
+            corpus.held_out[source.name] = [recording.name for recording in held.recordings]
+
+
+def _assign_classes(corpus: Corpus) -> None:
+    """Classes come from the training labels alone, so validation and test labels cannot shape the model."""
+    by_domain: dict[str, set[str]] = {}
+    for source in corpus.train:
+        if source.kind != "unlabeled":
+            by_domain.setdefault(source.spec.domain, set()).update(source.labels)
+    implied = {
+        domain: {name for label in labels for name in counts_as(label, corpus.aliases)}
+        for domain, labels in by_domain.items()
+    }
+    corpus.classes = tuple(sorted(set().union(*implied.values())))
+    if len(corpus.classes) > MAX_CLASSES:
+        raise UserError(
+            f"{corpus.path}: the labels name {len(corpus.classes)} classes ({some(corpus.classes)}), and the limit "
+            f"is {MAX_CLASSES}. Check that the label column holds class names."
+        )
+    for split in SPLITS:
+        for source in getattr(corpus, split):
+            domain, wanted = source.spec.domain, source.spec.score_classes
+            if domain not in by_domain and source.kind != "unlabeled" and by_domain:
+                corpus.findings.problems.append(
+                    f"{source.spec}: no training labels have the domain {domain!r}. {suggest(domain, by_domain)}"
+                )
+            source.annotated = tuple(sorted(implied.get(domain, corpus.classes)))
+            own = set(wanted) if wanted else by_domain.get(domain, set()) | source.labels
+            source.scored = tuple(name for name in source.annotated if name in own)

@@ -1,0 +1,128 @@
+"""The records that every label reader yields, and arithmetic on events."""
+
+import re
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import Literal, NamedTuple
+
+from mtda_sb.errors import UserError
+
+Kind = Literal["strong", "soft", "weak", "unlabeled"]
+
+
+class Event(NamedTuple):
+    """One sound, in seconds from the start of its recording. Hard labels have confidence 1."""
+
+    onset: float
+    offset: float
+    label: str
+    confidence: float = 1.0
+
+
+@dataclass(slots=True)
+class Annotation:
+    """What a label file says about one recording. With no events and no tags, it says that nothing sounds."""
+
+    file: str
+    events: list[Event] = field(default_factory=list)
+    lines: list[int] = field(default_factory=list)  # the line of each event in `file`
+    tags: list[str] = field(default_factory=list)
+    next_recording: str | None = None  # where a Raven selection that outlasts this recording goes on
+
+
+@dataclass
+class Labels:
+    """The content of a label table, or of a folder of label files."""
+
+    kind: Kind = "strong"
+    recordings: dict[str, Annotation] = field(default_factory=dict)
+    problems: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    named_by_file: set[str] = field(default_factory=set)  # recordings known only by their label file's name
+    whole_tags: set[str] = field(default_factory=set)  # tags from a table with one tag a row
+
+    def annotation(self, name: str, file: str) -> Annotation:
+        if name not in self.recordings:
+            self.recordings[name] = Annotation(file)
+        return self.recordings[name]
+
+    def add(self, annotation: Annotation, event: Event, line: int) -> None:
+        """Keep the event, or record why it cannot be one."""
+        if event.label and 0 <= event.onset < event.offset and 0 <= event.confidence <= 1:
+            annotation.events.append(event)
+            annotation.lines.append(line)
+            if event.confidence < 1:
+                self.kind = "soft"
+            return
+        where = f"{annotation.file}, line {line}"
+        if event.onset == event.offset:
+            self.warnings.append(f"{where}: {event.label!r} is a point label and is skipped. Give it a length.")
+        elif not event.label:
+            self.problems.append(f"{where}: the event has no label. Name its class, or remove it.")
+        elif not 0 <= event.confidence <= 1:
+            self.problems.append(f"{where}: the confidence {event.confidence:g} must lie between 0 and 1.")
+        else:
+            times = f"onset {event.onset:g} and offset {event.offset:g}"
+            self.problems.append(f"{where}: {times} are impossible. An onset is 0 or more, and before its offset.")
+
+    def split_tags(self, known: Collection[str] = ()) -> None:
+        """Cut each cell of a weak table into its tags, keeping whole the `known` classes that hold a comma."""
+        cells = {cell for annotation in self.recordings.values() for cell in annotation.tags}
+        known = {*known, *self.whole_tags}
+        with_comma = sorted((name for name in known if "," in name or ";" in name), key=len, reverse=True)
+        pattern = re.compile(rf"\s*({'|'.join([*map(re.escape, with_comma), '[^,;]+?'])})\s*(?:[,;]|$)")
+        tags = {cell: [tag for tag in pattern.findall(cell) if tag.strip()] for cell in cells}
+        uses = Counter(tag for found in tags.values() for tag in set(found))
+        pairs = Counter(
+            pair for cell, found in tags.items() for pair in set(pairwise(found)) if ", ".join(pair) in cell
+        )
+        for (first, second), count in pairs.items():
+            if uses[first] == uses[second] == count and first not in known and second not in known:
+                file = next(iter(self.recordings.values())).file
+                self.problems.append(
+                    f"{file}: '{first}, {second}' may be one class or two. For two, remove the space after the "
+                    "comma. For one, name the column event_label and write one tag a row."
+                )
+        for annotation in self.recordings.values():
+            annotation.tags = list(dict.fromkeys(tag for cell in annotation.tags for tag in tags[cell]))
+
+
+def fit_to_duration(annotation: Annotation, duration: float) -> list[Event]:
+    """The events, with offsets clipped to the recording. An onset past its end is an error."""
+    late = [
+        f"{annotation.file}, line {line}: the onset {event.onset:g} s is past the end of the recording "
+        f"({duration:g} s). Times must be seconds from the start of this recording."
+        for event, line in zip(annotation.events, annotation.lines, strict=True)
+        if event.onset >= duration
+    ]
+    if late:
+        raise UserError("\n".join(late))
+    return [event if event.offset <= duration else event._replace(offset=duration) for event in annotation.events]
+
+
+def merge_events(events: Iterable[Event]) -> list[Event]:
+    """Join the events of one class that touch or overlap.
+
+    >>> merge_events([Event(1, 2, "dog"), Event(0, 1, "dog")])
+    [Event(onset=0, offset=2, label='dog', confidence=1.0)]
+    """
+    merged: list[Event] = []
+    for event in sorted(events, key=lambda event: (event.label, event.onset)):
+        if merged and merged[-1].label == event.label and event.onset <= merged[-1].offset + 1e-6:
+            last = merged[-1]
+            merged[-1] = Event(
+                last.onset, max(last.offset, event.offset), last.label, max(last.confidence, event.confidence)
+            )
+        else:
+            merged.append(event)
+    return merged
+
+
+def counts_as(label: str, aliases: Mapping[str, str]) -> Sequence[str]:
+    """The label, and every class that its chain of aliases leads to."""
+    chain = [label]
+    while chain[-1] in aliases and aliases[chain[-1]] not in chain:
+        chain.append(aliases[chain[-1]])
+    return chain

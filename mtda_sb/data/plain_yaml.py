@@ -1,0 +1,94 @@
+"""YAML files that hold only text, lists and mappings: corpus files and study files."""
+
+from collections.abc import Collection
+from pathlib import Path
+
+import yaml
+
+from mtda_sb.errors import UserError, suggest
+from mtda_sb.files import MIB, read_text
+
+BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+
+
+def compose(text: str, origin: object) -> yaml.Node | None:
+    """Parse YAML into nodes without building any object."""
+    try:
+        return yaml.compose(text, Loader=yaml.SafeLoader)
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        hint = "Indent with spaces, close every bracket, and put text with special characters in 'single quotes'."
+        raise UserError(f"{origin}{line}: not valid YAML ({error.problem}). {hint}") from None
+    except (yaml.YAMLError, RecursionError) as error:
+        raise UserError(f"{origin} is not valid YAML ({error}).") from None
+
+
+class Entry:
+    """A node with its place in the file. Scalars stay text, so `no`, `1` and `007` can be names."""
+
+    def __init__(self, node: yaml.Node, path: Path) -> None:
+        self.node, self.path = node, path
+        if node.tag.startswith("!") or "python/" in node.tag:
+            raise self.error(f"this file is plain YAML and cannot hold the tag {node.tag}.")
+
+    @classmethod
+    def read(cls, path: Path) -> "Entry":
+        node = compose(read_text(path, MIB), path)
+        if node is None:
+            raise UserError(f"{path} is empty.")
+        return cls(node, path)
+
+    def error(self, message: str) -> UserError:
+        return UserError(f"{self.path}, line {self.node.start_mark.line + 1}: {message}")
+
+    @property
+    def is_list(self) -> bool:
+        return isinstance(self.node, yaml.SequenceNode)
+
+    def mapping(self, keys: Collection[str] | None = None) -> dict[str, "Entry"]:
+        """The entries by name. With `keys`, names are matched in any case and no others are allowed."""
+        if self.node.tag.endswith(":null"):
+            return {}
+        if not isinstance(self.node, yaml.MappingNode):
+            raise self.error("expected `name: value` pairs here, with a space after each colon.")
+        entries: dict[str, Entry] = {}
+        for key_node, value in self.node.value:
+            key = Entry(key_node, self.path)
+            name = key.text() if keys is None else key.text().lower()
+            if keys is not None and name not in keys:
+                raise key.error(f"unknown key {key.text()!r}. {suggest(name, keys)}")
+            if name in entries:
+                raise key.error(f"{name!r} stands twice. Remove or rename one.")
+            entries[name] = Entry(value, self.path)
+        return entries
+
+    def text(self) -> str:
+        if not isinstance(self.node, yaml.ScalarNode) or not self.node.value.strip():
+            raise self.error("expected one value here.")
+        return self.node.value.strip()
+
+    def texts(self) -> list[str]:
+        if not self.is_list:
+            raise self.error("expected a list here, such as [first, second].")
+        return [Entry(node, self.path).text() for node in self.node.value]
+
+    def flag(self) -> bool:
+        if self.text().lower() not in BOOLEANS:
+            raise self.error(f"expected true or false, not {self.text()!r}.")
+        return BOOLEANS[self.text().lower()]
+
+    def count(self, least: int = 1) -> int:
+        if not self.text().isdecimal() or int(self.text()) < least:
+            raise self.error(f"expected a whole number of at least {least}, not {self.text()!r}.")
+        return int(self.text())
+
+    def share(self) -> float:
+        try:
+            if 0 < (value := float(self.text())) < 1:
+                return value
+        except ValueError:
+            pass
+        raise self.error(f"expected a share between 0 and 1, such as 0.1, not {self.text()!r}.")
+
+    def location(self, root: Path) -> Path:
+        return root / Path(self.text().replace("\\", "/")).expanduser()
