@@ -1,0 +1,1 @@
+"""The networks. Nothing here knows about corpora, training or decoding."""

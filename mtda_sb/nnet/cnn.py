@@ -1,0 +1,177 @@
+"""The local branch: convolutional blocks on [batch, channels, time, frequency]."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from mtda_sb.nnet.fast import Linear
+from mtda_sb.nnet.layers import Dropout
+
+Pools = Sequence[Sequence[int]]
+BASELINE_POOLS = ((2, 2), (2, 2), (1, 2), (1, 2), (1, 2), (1, 2), (1, 2))
+
+
+class CNN(nn.Module):
+    """What the CNN slot expects: blocks, and each block's output channels and (time, frequency) pooling."""
+
+    def __init__(self, blocks: Sequence[nn.Module], channels: Sequence[int], pools: Pools) -> None:
+        super().__init__()
+        if not len(blocks) == len(channels) == len(pools):
+            raise ValueError(f"the CNN has {len(channels)} channel counts but {len(pools)} pools")
+        self.blocks = nn.ModuleList(blocks)
+        self.channels, self.pools = list(channels), [tuple(pool) for pool in pools]
+
+
+class Gate(nn.Module):
+    """The baseline's Linear(x) * sigmoid(x) over channels, or context gating: x * sigmoid(Linear(x))."""
+
+    def __init__(self, channels: int, context: bool = False) -> None:
+        super().__init__()
+        self.context = context
+        self.linear = Linear(channels, channels)
+
+    def forward(self, x: Tensor) -> Tensor:
+        mixed = self.linear(x.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
+        return x * mixed.sigmoid() if self.context else mixed * x.sigmoid()
+
+
+def _norm(channels: int) -> nn.Module:
+    return nn.BatchNorm2d(channels, eps=1e-3)
+
+
+def _conv(inputs: int, outputs: int, size: int = 3, dilation: int = 1) -> nn.Conv2d:
+    """No bias: BatchNorm follows, and would cancel it."""
+    return nn.Conv2d(inputs, outputs, size, padding=dilation * (size // 2), dilation=dilation, bias=False)
+
+
+def _conv_relu(inputs: int, outputs: int, size: int = 3, dilation: int = 1) -> nn.Module:
+    return nn.Sequential(_conv(inputs, outputs, size, dilation), _norm(outputs), nn.ReLU(inplace=True))
+
+
+def _pooled(bodies: Sequence[nn.Module], pools: Pools, dropout: float) -> list[nn.Module]:
+    pairs = zip(bodies, pools, strict=False)  # CNN reports a mismatch
+    return [nn.Sequential(body, Dropout(dropout), nn.AvgPool2d((pool[0], pool[1]))) for body, pool in pairs]
+
+
+def _sizes(multiples: Sequence[float], width: int) -> list[tuple[int, int]]:
+    """(inputs, outputs) per block."""
+    channels = [max(4, round(width * multiple)) for multiple in multiples]
+    return list(zip([1, *channels], channels, strict=False))
+
+
+class BaselineCNN(CNN):
+    """The DCASE baseline's blocks: 3x3 convolution, BatchNorm, gate, dropout, average pool.
+
+    Block k has `width * multiples[k]` channels.
+    """
+
+    def __init__(
+        self,
+        width: int = 128,
+        multiples: Sequence[float] = (0.125, 0.25, 0.5, 1, 1, 1, 1),
+        pools: Pools = BASELINE_POOLS,
+        dropout: float = 0.2,
+    ) -> None:
+        sizes = _sizes(multiples, width)
+        bodies = [nn.Sequential(_conv(i, o), _norm(o), Gate(o)) for i, o in sizes]
+        super().__init__(_pooled(bodies, pools, dropout), [o for _, o in sizes], pools)
+
+
+class FrequencyDynamicConv(nn.Module):
+    """Basis kernels whose outputs are blended with weights that differ by clip and frequency bin."""
+
+    def __init__(self, inputs: int, outputs: int, kernels: int = 4, temperature: float = 31.0) -> None:
+        super().__init__()
+        self.kernels, self.temperature = kernels, temperature
+        self.basis = _conv(inputs, kernels * outputs)
+        hidden = max(inputs // 4, 4)
+        self.chooser = nn.Sequential(
+            nn.Conv1d(inputs, hidden, 3, padding=1, bias=False),
+            nn.BatchNorm1d(hidden),
+            nn.ReLU(),
+            nn.Conv1d(hidden, kernels, 1),
+        )
+
+    def weights(self, x: Tensor) -> Tensor:
+        """[batch, kernels, frequency]"""
+        return (self.chooser(x.mean(2)) / self.temperature).softmax(1)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return (self.basis(x).unflatten(1, (self.kernels, -1)) * self.weights(x)[:, :, None, None]).sum(1)
+
+
+class FDYCNN(CNN):
+    """FDY-CRNN's blocks (Nam et al., 2022): frequency-dynamic after the first, with context gating."""
+
+    def __init__(
+        self,
+        width: int = 128,
+        multiples: Sequence[float] = (0.25, 0.5, 1, 2, 2, 2, 2),
+        pools: Pools = BASELINE_POOLS,
+        dropout: float = 0.2,
+    ) -> None:
+        sizes = _sizes(multiples, width)
+        bodies = [
+            nn.Sequential(FrequencyDynamicConv(i, o) if k else _conv(i, o), _norm(o), Gate(o, context=True))
+            for k, (i, o) in enumerate(sizes)
+        ]
+        super().__init__(_pooled(bodies, pools, dropout), [o for _, o in sizes], pools)
+
+
+class SelectiveKernel(nn.Module):
+    """A plain and a dilated 3x3 branch, blended per channel."""
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.branches = nn.ModuleList(_conv_relu(channels, channels, dilation=d) for d in (1, 2))
+        hidden = max(channels // 16, 32)
+        self.chooser = nn.Sequential(nn.Linear(channels, hidden), nn.ReLU(), nn.Linear(hidden, 2 * channels))
+
+    def forward(self, x: Tensor) -> Tensor:
+        plain, dilated = (branch(x) for branch in self.branches)
+        weights = self.chooser((plain + dilated).mean((2, 3))).unflatten(1, (2, -1)).softmax(1)[..., None, None]
+        return weights[:, 0] * plain + weights[:, 1] * dilated
+
+
+class SelectiveKernelUnit(nn.Module):
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__()
+        self.body = nn.Sequential(
+            _conv_relu(inputs, outputs, 1), SelectiveKernel(outputs), _conv(outputs, outputs, 1), _norm(outputs)
+        )
+        self.skip = nn.Identity() if inputs == outputs else nn.Sequential(_conv(inputs, outputs, 1), _norm(outputs))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.relu(self.body(x) + self.skip(x))
+
+
+class VGGSK(CNN):
+    """Our reconstruction of VGGSK: one VGG block and four selective-kernel units."""
+
+    def __init__(
+        self,
+        width: int = 128,
+        multiples: Sequence[float] = (0.25, 0.5, 1, 1, 1),
+        pools: Pools = ((2, 2), (2, 2), (1, 2), (1, 4), (1, 4)),
+        dropout: float = 0.2,
+    ) -> None:
+        sizes = _sizes(multiples, width)
+        first = sizes[0][1]
+        bodies = [nn.Sequential(_conv_relu(1, first), _conv_relu(first, first))]
+        units = [SelectiveKernelUnit(i, o) for i, o in sizes[1:]]
+        super().__init__(_pooled([*bodies, *units], pools, dropout), [o for _, o in sizes], pools)
+
+
+class ThinCNN(CNN):
+    """Convolution, BatchNorm, ReLU and pooling: the cheapest blocks, for CPU training and deployment."""
+
+    def __init__(
+        self,
+        width: int = 64,
+        multiples: Sequence[float] = (0.25, 0.5, 1, 1, 1),
+        pools: Pools = ((2, 2), (2, 2), (1, 2), (1, 2), (1, 2)),
+        dropout: float = 0.0,
+    ) -> None:
+        sizes = _sizes(multiples, width)
+        super().__init__(_pooled([_conv_relu(i, o) for i, o in sizes], pools, dropout), [o for _, o in sizes], pools)

@@ -1,0 +1,86 @@
+"""Spectral features. All take [batch, samples] and give [batch, time, bands]."""
+
+import math
+import warnings
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+from torchaudio.compliance.kaldi import get_mel_banks
+from torchaudio.functional import melscale_fbanks
+
+from mtda_sb.nnet import fast
+
+
+def power_spectrum(frames: Tensor, n_fft: int) -> Tensor:
+    """[..., samples] -> [..., n_fft / 2 + 1]. Frames are padded with zeros to `n_fft`."""
+    if torch.compiler.is_exporting():  # ONNX Runtime's own DFT is slow, and loses the quiet bins
+        turns = torch.outer(torch.arange(frames.shape[-1]), torch.arange(n_fft // 2 + 1)) % n_fft
+        angle, frames = turns.float() * (2 * math.pi / n_fft), frames.double()
+        return ((frames @ angle.cos().double()).square() + (frames @ angle.sin().double()).square()).float()
+    spectrum = torch.fft.rfft(frames, n_fft)
+    return spectrum.real.square().addcmul_(spectrum.imag, spectrum.imag)
+
+
+class LogMel(nn.Module):
+    """The baseline's magnitude mel spectrogram in dB. Frame i is centred on sample (i + 1/2) * hop.
+
+    The Hamming window is `window_hops` hops long. It is padded with zeros until no mel filter is empty.
+    `scaling` is "clip" (each window's range becomes [-1, 1], as in the baseline) or "fixed".
+    """
+
+    window: Tensor
+    filters: Tensor
+
+    def __init__(
+        self, sample_rate: int, hop: int, bands: int = 128, window_hops: int = 8, scaling: str = "clip"
+    ) -> None:
+        super().__init__()
+        if scaling not in ("clip", "fixed"):
+            raise ValueError(f"scaling must be clip or fixed, not {scaling!r}")
+        self.hop, self.bands, self.scaling = hop, bands, scaling
+        self.n_fft = 2 ** math.ceil(math.log2(hop * window_hops))
+        with warnings.catch_warnings(action="ignore"):
+            while (
+                not (filters := melscale_fbanks(self.n_fft // 2 + 1, 0, sample_rate / 2, bands, sample_rate))
+                .any(0)
+                .all()
+            ):
+                self.n_fft *= 2
+        self.register_buffer("window", torch.hamming_window(hop * window_hops, periodic=False), persistent=False)
+        self.register_buffer("filters", filters.t().contiguous(), persistent=False)
+
+    def forward(self, wav: Tensor) -> Tensor:
+        overhang = len(self.window) - self.hop
+        padded = F.pad(wav[:, None], (overhang // 2, overhang - overhang // 2), mode="reflect")[:, 0]
+        frames = padded.unfold(1, len(self.window), self.hop) * self.window
+        mel = fast.linear(power_spectrum(frames, self.n_fft).sqrt_(), self.filters)
+        return (20 * mel.clamp_min(1e-5).log10()).clamp(-50, 80)
+
+    def scale(self, decibels: Tensor) -> Tensor:
+        """Bring dB to about [-1, 1]. Augmentation acts between `forward` and this."""
+        if self.scaling == "fixed":
+            return decibels / 30
+        low, high = decibels.amin((1, 2), keepdim=True), decibels.amax((1, 2), keepdim=True)
+        return 2 * (decibels - low) / (high - low + 1e-8) - 1
+
+
+class KaldiFilterBank(nn.Module):
+    """BEATs' input for a whole batch: Kaldi's 128 log energies per 10 ms of 16 kHz audio, standardised."""
+
+    LENGTH, HOP, BANDS = 400, 160, 128
+    window: Tensor
+    filters: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        filters, _ = get_mel_banks(self.BANDS, 512, 16000, 20.0, 0.0, 100.0, -500.0, 1.0)
+        self.register_buffer("window", torch.hann_window(self.LENGTH, periodic=False).pow(0.85), persistent=False)
+        self.register_buffer("filters", F.pad(filters, (0, 1)), persistent=False)
+
+    def forward(self, wav: Tensor) -> Tensor:
+        frames = (wav * 2**15).unfold(1, self.LENGTH, self.HOP)
+        frames = frames - frames.mean(-1, keepdim=True)
+        frames = frames - 0.97 * torch.cat([frames[..., :1], frames[..., :-1]], -1)
+        energies = fast.linear(power_spectrum(frames * self.window, 512), self.filters)
+        return (energies.clamp_min(torch.finfo(torch.float32).eps).log() - 15.41663) / (2 * 6.55582)

@@ -1,0 +1,53 @@
+"""Small pieces that several networks share."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+Factory = Callable[..., Any]
+
+
+def build(factory: Factory, **offered: Any) -> Any:
+    """Call a slot's factory with those of the `offered` arguments that it names."""
+    if fixed := offered.keys() & getattr(factory, "keywords", {}):
+        raise ValueError(f"{', '.join(sorted(fixed))} follows from the rest of the model, and cannot be set on a slot")
+    named = inspect.signature(factory).parameters
+    return factory(**{name: value for name, value in offered.items() if name in named})
+
+
+def full_precision(x: Tensor) -> torch.autocast:
+    """A block in which autocast is off on the tensor's device."""
+    return torch.autocast(x.device.type, enabled=False)
+
+
+def split_heads(x: Tensor, heads: int) -> Tensor:
+    """[batch, tokens, width] -> [batch, heads, tokens, width / heads]"""
+    return x.unflatten(-1, (heads, -1)).transpose(1, 2)
+
+
+def join_heads(x: Tensor) -> Tensor:
+    return x.transpose(1, 2).flatten(2)
+
+
+def random_keep(like: Tensor, p: float) -> tuple[Tensor, float]:
+    """A dropout mask laid out like `like`, and the share that it keeps, which is a multiple of 1/256.
+
+    One 64-bit random number serves eight elements: on a CPU, drawing is what dropout spends its time on.
+    """
+    dropped = min(round(p * 256), 255)
+    words = torch.empty((like.numel() + 7) // 8, dtype=torch.int64).random_(-(2**63), None)
+    keep = (words.view(torch.uint8)[: like.numel()] >= dropped).view(torch.uint8)
+    return keep.as_strided(like.shape, torch.empty_like(like, device="meta").stride()), 1 - dropped / 256
+
+
+class Dropout(nn.Dropout):
+    """Dropout with cheaper masks on the CPU."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not self.training or self.p == 0 or x.device.type != "cpu":
+            return super().forward(x)
+        keep, share = random_keep(x, self.p)
+        return x * keep.to(x.dtype).div_(share)

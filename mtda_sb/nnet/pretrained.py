@@ -1,0 +1,122 @@
+"""Finds BEATs checkpoints, and reads them in Microsoft's format and in PretrainedSED's."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from mtda_sb.downloads import BEATS_ELSEWHERE, fetch_beats
+from mtda_sb.errors import UserError, some
+from mtda_sb.nnet.beats import BEATs
+
+PRETRAINED_SED_PREFIX = "model.model."
+SETTINGS = {
+    "encoder_layers": "layers",
+    "encoder_embed_dim": "width",
+    "encoder_attention_heads": "heads",
+    "encoder_ffn_embed_dim": "ffn_width",
+    "embed_dim": "embed_width",
+    "input_patch_size": "patch",
+    "conv_pos": "position_kernel",
+    "conv_pos_groups": "position_groups",
+    "num_buckets": "buckets",
+    "max_distance": "max_distance",
+}
+AS_RELEASED = {"relative_position_embedding": True, "gru_rel_pos": True, "deep_norm": True, "activation_fn": "gelu"}
+RENAMES = {
+    r"^layer_norm": "patch_norm",
+    r"^post_extract_proj": "project",
+    r"^encoder\.pos_conv\.0": "position",
+    r"^encoder\.layer_norm": "input_norm",
+    r"^encoder\.layers": "blocks",
+    r"self_attn_layer_norm": "attention_norm",
+    r"final_layer_norm": "ffn_norm",
+    r"self_attn\.out_proj": "out",
+    r"self_attn\.grep_linear": "gate",
+    r"self_attn\.grep_a": "gate_scale",
+    r"fc1": "up",
+    r"fc2": "down",
+}
+
+
+def load_beats(
+    checkpoint: str | Path | None = "hub",
+    layers: int | None = None,
+    width: int | None = None,
+    heads: int | None = None,
+    dropout: float = 0.0,
+) -> BEATs:
+    """BEATs from a file, from the Hugging Face copy ("hub"), or with random weights (None).
+
+    A checkpoint fixes the width and the heads. `layers` keeps only its first blocks.
+    """
+    if checkpoint is None:
+        return BEATs(layers or 12, width or 768, heads or 12, embed_width=min(width or 512, 512), dropout=dropout)
+    path = fetch_beats() if checkpoint == "hub" else Path(checkpoint).expanduser()
+    settings, weights = _read(path)
+    stored = settings["layers"]
+    if (layers or 0) > stored or width not in (None, settings["width"]) or heads not in (None, settings["heads"]):
+        raise UserError(
+            f"{path} has {stored} layers of width {settings['width']} with {settings['heads']} heads. "
+            "Set encoder_layers, encoder_width and encoder_heads to null, or start from hparams/mtda.yaml."
+        )
+    layers = layers or stored
+    encoder = BEATs(**settings | {"layers": layers, "residual_scale": (2 * stored) ** 0.25, "dropout": dropout})
+    try:
+        converted = _convert(weights, stored)
+        dropped = tuple(f"blocks.{index}." for index in range(layers, stored))
+        encoder.load_state_dict({key: value for key, value in converted.items() if not key.startswith(dropped)})
+    except KeyError as error:
+        raise UserError(f"{path} is not a whole BEATs checkpoint: it lacks {error}. {BEATS_ELSEWHERE}") from None
+    except RuntimeError as error:
+        faults = some((line.strip()[:200] for line in str(error).splitlines()[1:]), separator=" ")
+        raise UserError(f"{path} does not fit the architecture that it describes. {faults}") from None
+    return encoder
+
+
+def _read(path: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
+    if not path.is_file():
+        raise UserError(f"The BEATs checkpoint {path} does not exist. {BEATS_ELSEWHERE}")
+    try:
+        content = torch.load(path, map_location="cpu", weights_only=True)
+    except Exception:  # the unpickler raises many types on a damaged file
+        raise UserError(f"{path} is damaged, or holds more than weights. {BEATS_ELSEWHERE}") from None
+    if isinstance(content, dict) and {"cfg", "model"} <= content.keys():
+        config = content["cfg"]
+        odd = [key for key, value in AS_RELEASED.items() if config.get(key) != value]
+        odd += [key for key in ("layer_norm_first", "conv_bias") if config.get(key)]
+        if odd := odd + [key for key in SETTINGS if key not in config]:
+            raise UserError(f"{path} is not an encoder like the released BEATs: its cfg differs in {some(odd, 9)}.")
+        weights = {key: value for key, value in content["model"].items() if not key.startswith("predictor.")}
+        return {ours: config[theirs] for theirs, ours in SETTINGS.items()}, weights
+    if isinstance(content, dict) and any(str(key).startswith(PRETRAINED_SED_PREFIX) for key in content):
+        weights = {
+            key.removeprefix(PRETRAINED_SED_PREFIX): value
+            for key, value in content.items()
+            if not key.startswith(("strong_head.", "weak_head."))
+        }
+        return {"layers": 12, "width": 768, "heads": 12}, weights  # this format has no cfg
+    raise UserError(f"{path} is in neither Microsoft's format nor PretrainedSED's. {BEATS_ELSEWHERE}")
+
+
+def _convert(stored: dict[str, Tensor], layers: int) -> dict[str, Tensor]:
+    """Microsoft's names and layout -> ours: one matrix for q, k and v, and no weight normalisation."""
+    stored = dict(stored)
+    weights = {"patches.weight": stored.pop("patch_embedding.weight").flatten(1)}
+    names = ["parametrizations.weight.original0", "parametrizations.weight.original1"]
+    names = ["weight_g", "weight_v"] if "encoder.pos_conv.0.weight_g" in stored else names
+    length, direction = (stored.pop(f"encoder.pos_conv.0.{name}").double() for name in names)
+    weights["position.weight"] = (length * direction / direction.norm(dim=(0, 1), keepdim=True))[:, :, None]
+    weights["relative_bias"] = stored["encoder.layers.0.self_attn.relative_attention_bias.weight"]
+    for index in range(layers):
+        prefix = f"encoder.layers.{index}.self_attn"
+        stored.pop(f"{prefix}.relative_attention_bias.weight", None)  # every layer repeats the one table
+        for part in ("weight", "bias"):
+            weights[f"blocks.{index}.qkv.{part}"] = torch.cat([stored.pop(f"{prefix}.{x}_proj.{part}") for x in "qkv"])
+    for key, value in stored.items():
+        for pattern, name in RENAMES.items():
+            key = re.sub(pattern, name, key)
+        weights[key] = value
+    return weights

@@ -1,0 +1,24 @@
+"""Telling a model's frozen weights from those that training changes."""
+
+import hashlib
+from collections.abc import Mapping
+
+from torch import Tensor, nn
+
+
+def frozen_weights(model: nn.Module) -> dict[str, Tensor]:
+    return {name: value.detach() for name, value in model.named_parameters() if not value.requires_grad}
+
+
+def changing_weights(model: nn.Module) -> dict[str, Tensor]:
+    """Trainable weights and running statistics."""
+    frozen = frozen_weights(model)
+    return {name: value for name, value in model.state_dict().items() if name not in frozen}
+
+
+def weights_hash(weights: Mapping[str, Tensor]) -> str:
+    digest = hashlib.sha256()
+    for name, value in sorted(weights.items()):
+        digest.update(f"{name}{list(value.shape)}".encode())
+        digest.update(value.detach().cpu().contiguous().numpy().data)
+    return digest.hexdigest()[:32]
