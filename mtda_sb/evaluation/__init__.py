@@ -1,0 +1,1 @@
+"""Metrics, choices made on validation scores, plots and the report."""

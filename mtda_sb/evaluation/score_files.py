@@ -1,0 +1,132 @@
+"""Score files as sed_scores_eval reads them, and the scoring of a folder of them."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from itertools import chain
+from pathlib import Path
+
+import numpy as np
+
+from mtda_sb.data.audio import duration_of, find_audio
+from mtda_sb.data.labels import Event, fit_to_duration
+from mtda_sb.data.names import NameIndex, without_suffix
+from mtda_sb.data.readers import read_labels, visible_files
+from mtda_sb.data.sources import match_labels
+from mtda_sb.data.tables import Table, format_rows, raise_any, read_durations
+from mtda_sb.decoding.scores import FrameScores
+from mtda_sb.errors import UserError, some, suggest
+from mtda_sb.evaluation.reference import Reference
+from mtda_sb.files import write_text
+
+logger = logging.getLogger(__name__)
+
+
+def file_stems(names: Sequence[str]) -> dict[str, str]:
+    """What each recording's own output files are called. The extension stays where names would collide."""
+    stems = [without_suffix(name).casefold() for name in names]
+    repeated = {stem for stem, following in zip(sorted(stems), sorted(stems)[1:], strict=False) if stem == following}
+    return {name: name if stem in repeated else without_suffix(name) for name, stem in zip(names, stems, strict=True)}
+
+
+def write_scores(path: Path, scores: FrameScores, classes: Sequence[str]) -> None:
+    """Nine digits keep every float32 exactly, so a metric on the file equals the metric in memory."""
+    edges = scores.edges.tolist()
+    rows = (
+        [edges[i], edges[i + 1], *(f"{value:.9g}" for value in row.tolist())] for i, row in enumerate(scores.values)
+    )
+    write_text(path, format_rows(chain([["onset", "offset", *classes]], rows)))
+
+
+def write_score_folder(folder: Path, scores: Mapping[str, FrameScores], classes: Sequence[str]) -> None:
+    for name, stem in file_stems(list(scores)).items():
+        write_scores(folder / f"{stem}.tsv", scores[name], classes)
+
+
+def read_scores(path: Path) -> tuple[FrameScores, list[str]]:
+    table = Table(path)
+    table.find_header(["onset", "offset"])
+    header = [title.lower() for title in table.header]
+    if "onset" not in header or "offset" not in header:
+        raise UserError(f"{path} is not a score file: it needs the columns onset and offset, and one per class.")
+    times = [header.index("onset"), header.index("offset")]
+    columns = [index for index, title in enumerate(header) if title and index not in times]
+    classes = [table.header[index] for index in columns]
+    problems: list[str] = []
+    rows = [[table.number(cells[i], line, "value") for i in times + columns] for line, cells in table.rows(problems)]
+    raise_any(problems)
+    if not rows or not classes or len(set(classes)) < len(classes):
+        raise UserError(f"{path} needs at least one row of scores, and one column for each class.")
+    values = np.array(sorted(rows))
+    edges = np.append(values[:, 0], values[-1, 1])
+    if (gaps := (np.abs(values[:, 1] - edges[1:]) > 1e-4) | (np.diff(edges) <= 0)).any():
+        raise UserError(f"{path}: the frame at {edges[gaps.argmax()]:g} s must end where the next one begins.")
+    return FrameScores(values[:, 2:], edges), classes
+
+
+def load_for_evaluation(
+    labels_path: Path,
+    scores_folder: Path,
+    durations_path: Path | None = None,
+    audio_folder: Path | None = None,
+    wanted: Sequence[str] | None = None,
+    label_column: str | None = None,
+    allow_incomplete: bool = False,
+) -> tuple[dict[str, FrameScores], list[str], Reference, float]:
+    """The scores, their classes, the reference, and the share of labelled recordings that have scores."""
+    labels = read_labels(labels_path, label_column)
+    raise_any(labels.problems)
+    found = (file for file in visible_files(scores_folder) if file.suffix.lower() == ".tsv")
+    files = {file.relative_to(scores_folder).as_posix()[:-4]: file for file in found}
+    if not files:
+        raise UserError(f"{scores_folder} holds no score files (.tsv). Write them with mtda-sb detect --scores.")
+    annotations, missing = match_labels(labels, files)
+    raise_any(labels.problems)
+    if missing and not (allow_incomplete and annotations):
+        raise UserError(
+            f"{len(missing)} of {len(labels.recordings)} labelled recordings have no score file in {scores_folder} "
+            f"({some(missing)}). To score only the others, pass --allow_incomplete_test."
+        )
+    if not annotations:
+        raise UserError(f"{labels_path} labels no recording.")
+    if unlabelled := sorted(files.keys() - annotations.keys()):
+        labels.warnings.append(f"{len(unlabelled)} score files have no labels and are left out ({some(unlabelled)}).")
+    scores, classes = _read_all({name: files[name] for name in annotations})
+    if labels.kind == "weak":
+        labels.split_tags(classes)
+        raise_any(labels.problems)
+    durations = _durations(list(annotations), durations_path, audio_folder)
+    events = {
+        name: fit_to_duration(annotation, durations[name]) + [Event(0.0, durations[name], t) for t in annotation.tags]
+        for name, annotation in annotations.items()
+    }
+    for name in wanted or sorted({event.label for rows in events.values() for event in rows}):
+        if name not in classes:
+            raise UserError(f"The scores have no class {name!r}. {suggest(name, classes)} Choose some with --classes.")
+    reference = Reference.from_events(labels.kind, wanted or classes, events, durations)
+    if not reference.classes:
+        raise UserError(f"{labels_path} holds no event to score (for soft labels: none above 0.5).")
+    if labels.warnings:
+        logger.warning(some(labels.warnings, 20, "\n"))
+    return scores, classes, reference, len(annotations) / (len(annotations) + len(missing))
+
+
+def _read_all(files: Mapping[str, Path]) -> tuple[dict[str, FrameScores], list[str]]:
+    scores: dict[str, FrameScores] = {}
+    classes: list[str] = []
+    for name, file in files.items():
+        each, own = read_scores(file)
+        classes = classes or own
+        if set(own) != set(classes):
+            raise UserError(f"{file} differs from the other score files in {some(sorted({*own} ^ {*classes}))}.")
+        scores[name] = FrameScores(each.values[:, [own.index(label) for label in classes]], each.edges)
+    return scores, classes
+
+
+def _durations(names: Sequence[str], table: Path | None, audio_folder: Path | None) -> dict[str, float]:
+    known: Mapping[str, float | Path] = read_durations(table) if table else find_audio(audio_folder or Path())
+    index = NameIndex(known)
+    found = {name: index.find(name) for name in names}
+    if lacking := [name for name, match in found.items() if match is None]:
+        raise UserError(f"{table or audio_folder} gives no duration for {len(lacking)} recordings ({some(lacking)}).")
+    entries = {name: known[match] for name, match in found.items() if match is not None}
+    return {name: duration_of(entry) if isinstance(entry, Path) else entry for name, entry in entries.items()}

@@ -1,0 +1,88 @@
+"""Chooses each class's decoder and threshold on validation scores."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from statistics import median
+
+import numpy as np
+
+from mtda_sb.decoding.decoder import Decoder, Setting
+from mtda_sb.decoding.scores import FrameScores
+from mtda_sb.errors import UserError, suggest
+from mtda_sb.evaluation.metrics import Scorer, Scores
+from mtda_sb.evaluation.reference import Reference
+from mtda_sb.evaluation.selection import choose, judges
+
+FAMILIES = ("auto", "none", "median", "adaptive_median", "boxes")
+EVENT_SHARE = 1 / 7
+LONGEST_MEDIAN = 5.0  # seconds; it bounds the look-ahead
+MEDIAN_FRAMES = (7, 3, 15, 31)
+BOX_FRAMES = (8, 6, 10)
+BOX_RULES = [("relative", 2.0), ("relative", 1.5), ("relative", 3.0)] + [("absolute", x) for x in (0.15, 0.2, 0.3)]
+THRESHOLDS = np.round(np.arange(0.01, 1, 0.01), 2)
+F1_KIND = {"strong": "intersection", "soft": "segment", "weak": "clip"}
+
+
+def check_family(family: str) -> None:
+    if family not in FAMILIES:
+        raise UserError(f"There is no decoder {family!r}. {suggest(family, FAMILIES)}")
+
+
+def candidate_decoders(
+    family: str, classes: Sequence[str], frame_seconds: float, durations: Mapping[str, Sequence[float]]
+) -> dict[str, Decoder]:
+    """The decoders to choose from, the default first. `durations` are those of the training events."""
+    check_family(family)
+
+    def shared(kind: str, frames: int, **rest: float) -> list[Setting]:
+        return [{"kind": kind, "seconds": round(frames * frame_seconds, 6), **rest}] * len(classes)
+
+    typical = [median(durations.get(name) or [7 * frame_seconds / EVENT_SHARE]) for name in classes]
+    families: dict[str, list[list[Setting]]] = {
+        "adaptive_median": [
+            [{"kind": "median", "seconds": round(min(EVENT_SHARE * length, LONGEST_MEDIAN), 6)} for length in typical]
+        ],
+        "none": [[{"kind": "none"}] * len(classes)],
+        "median": [shared("median", frames) for frames in MEDIAN_FRAMES],
+        "boxes": [shared("boxes", frames, **{rule: value}) for frames in BOX_FRAMES for rule, value in BOX_RULES],
+    }
+    return {
+        f"{name} {index}": Decoder(classes, frame_seconds, settings, [0.5] * len(classes))
+        for name, members in families.items()
+        if family in ("auto", name)
+        for index, settings in enumerate(members)
+    }
+
+
+def decode_all(decoder: Decoder, scores: Scores) -> dict[str, FrameScores]:
+    return {name: decoder.decode(each) for name, each in scores.items()}
+
+
+def tune_decoder(
+    candidates: Mapping[str, Decoder], scores: Mapping[str, Scores], references: Mapping[str, Reference]
+) -> Decoder:
+    """The decoder for raw validation `scores`. Both mappings are by source."""
+    first = next(iter(candidates.values()))
+
+    def decoded(decoder: Decoder, source: str) -> Scores:
+        return decode_all(decoder, scores[source])
+
+    chosen = choose({name: partial(decoded, each) for name, each in candidates.items()}, first.classes, references)
+    settings = [candidates[chosen[label]].settings[index] for index, label in enumerate(first.classes)]
+    decoder = Decoder(first.classes, first.frame_seconds, settings, first.thresholds)
+    thresholds = dict.fromkeys(first.classes, 0.5)
+    for sources, group in judges(references).items():
+        curves = [
+            Scorer(decoded(decoder, source), first.classes, references[source].about(group)).f1_curves(
+                F1_KIND[references[source].kind], np.tile(THRESHOLDS, (len(group), 1))
+            )
+            for source in sources
+        ]
+        thresholds |= {label: _threshold(np.mean([each[label] for each in curves], axis=0)) for label in group}
+    return Decoder(first.classes, first.frame_seconds, settings, list(thresholds.values()))
+
+
+def _threshold(f1: np.ndarray) -> float:
+    """The middle of the thresholds that are nearly the best. The very best is often a lucky spike."""
+    good = THRESHOLDS[f1 >= 0.98 * f1.max()]
+    return float(good[len(good) // 2])
