@@ -1,0 +1,5 @@
+# The CRNN alone, with no encoder.
+base: ../mtda.yaml
+encoder: null
+adapter: null
+fusion: null

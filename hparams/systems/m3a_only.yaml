@@ -1,0 +1,3 @@
+# Table I: M3A without DBMF.
+base: ../mtda.yaml
+fusion: null

@@ -1,0 +1,4 @@
+# Table I: MONA.
+base: ../mtda.yaml
+adapter: !name:mtda_sb.nnet.adapters.Mona
+fusion: null

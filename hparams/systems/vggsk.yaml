@@ -1,0 +1,6 @@
+# Second paper: VGGSK beside BEATs. The CNN is our reconstruction.
+base: late_fusion.yaml
+cnn: !name:mtda_sb.nnet.cnn.VGGSK
+  width: !ref <cnn_width>
+  dropout: !ref <dropout>
+spec_augment: !new:mtda_sb.training.augment.SpecAugment

@@ -1,0 +1,1 @@
+"""The mtda-sb command."""

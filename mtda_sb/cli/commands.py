@@ -1,0 +1,184 @@
+"""One function per command. Each imports only what it needs, so `check` and `evaluate` never load torch."""
+
+import json
+import re
+import shlex
+import sys
+from argparse import Namespace
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+from mtda_sb.errors import UserError
+from mtda_sb.evaluation.tables import class_rows, summary_rows
+from mtda_sb.text_tables import plain_table
+
+
+def _show(results: dict[str, Any], model: Path) -> None:
+    print(plain_table(*summary_rows(results)))
+    audio = next(iter((results["data"]["test"] or results["data"]["valid"]).values()))["example"]
+    print(f"\nThe model is in {model}. Try it:\n  {shlex.join(['mtda-sb', 'detect', str(model), audio])}")
+
+
+def train(arguments: Namespace) -> None:
+    from mtda_sb.config.overrides import read_command
+
+    recipe = read_command(arguments.words)
+
+    import torch.distributed
+    from speechbrain.utils.distributed import if_main_process
+
+    from mtda_sb.training import run
+
+    results = run.train(recipe)
+    if if_main_process():
+        _show(results, Path(recipe["output_folder"]) / "model")
+    if torch.distributed.is_initialized():
+        torch.distributed.destroy_process_group()
+
+
+def check(arguments: Namespace) -> int:
+    from mtda_sb.config.datasets import locate_corpus
+    from mtda_sb.data.checks import check_corpus
+    from mtda_sb.data.corpus import read_corpus
+    from mtda_sb.data.summary import describe, summarise
+
+    is_dataset = arguments.corpus == "dcase2024" and not Path(arguments.corpus).exists()
+    corpus = read_corpus(
+        *locate_corpus(None if is_dataset else arguments.corpus, "dcase2024", arguments.data_folder, None)
+    )
+    check_corpus(corpus, arguments.frame_seconds, arguments.allow_incomplete_test)
+    summary = summarise(corpus)
+    print(json.dumps(summary, indent=2) if arguments.json else describe(summary))
+    for problem in corpus.findings.problems:
+        print(f"Error: {problem}", file=sys.stderr)
+    return bool(corpus.findings.problems)
+
+
+def _open_detector(arguments: Namespace, device: str | None) -> Any:
+    from mtda_sb.inference.detector import SoundEventDetector
+
+    return SoundEventDetector.from_hparams(arguments.model, trust=arguments.trust, run_opts={"device": device})
+
+
+def _refuse(arguments: Namespace, names: list[str], reason: str) -> None:
+    for name in names:
+        if getattr(arguments, name):
+            raise UserError(f"--{name} {reason}")
+
+
+def detect(arguments: Namespace) -> int:
+    if "-" in arguments.audio:
+        _refuse(
+            arguments, ["output", "format", "scores", "plot", "labels", "skip_finished"], "is for files, not for -."
+        )
+        if len(arguments.audio) > 1:
+            raise UserError("Give either files or -, not both.")
+        from mtda_sb.inference.detect_pcm import detect_pcm
+
+        live = _open_detector(arguments, arguments.device).stream(
+            arguments.sample_rate, arguments.classes, arguments.threshold
+        )
+        detect_pcm(live, sys.stdin.buffer, arguments.pcm or "s16le", arguments.channels or 1)  # type: ignore[arg-type]
+        return 0
+    _refuse(
+        arguments, ["sample_rate", "channels", "pcm"], "describes raw PCM on standard input. Files say it themselves."
+    )
+    from mtda_sb.inference.detect_files import DetectJob, DetectOptions
+
+    options = DetectOptions(**{field.name: getattr(arguments, field.name) for field in fields(DetectOptions)})
+    job = DetectJob(_open_detector(arguments, arguments.device), [Path(each) for each in arguments.audio], options)
+    if failures := job.run():
+        raise UserError(f"{failures} of {len(job.recordings)} recordings could not be read.")
+    return 0
+
+
+def evaluate(arguments: Namespace) -> None:
+    from mtda_sb.evaluation import metrics
+    from mtda_sb.evaluation.score_files import load_for_evaluation
+
+    scores, classes, reference, coverage = load_for_evaluation(
+        arguments.labels,
+        arguments.scores,
+        arguments.durations,
+        arguments.audio,
+        arguments.classes,
+        arguments.label_column,
+        arguments.allow_incomplete_test,
+    )
+    values = metrics.evaluate(scores, classes, reference, dict.fromkeys(classes, arguments.threshold)) | {
+        "coverage": coverage
+    }
+    if arguments.json:
+        print(json.dumps(values, indent=2))
+        return
+    print(plain_table(*class_rows(values)))
+    print(f"\n{values['recordings']} recordings, coverage {coverage:.1%}, {reference.merged} touching events merged.")
+    if "psds1" in values:
+        print(f"PSDS1 without event-free clips, as DCASE reports it: {values['psds1_without_empty_clips']:.3f}")
+    if values["classes_without_events"]:
+        print(f"Left out, because they do not occur: {', '.join(values['classes_without_events'])}")
+
+
+def tune(arguments: Namespace) -> None:
+    from mtda_sb.training import after
+
+    _show(after.tune(arguments.run, vars(arguments)), arguments.run / "model")
+
+
+def ensemble(arguments: Namespace) -> None:
+    from mtda_sb.training import after
+
+    _show(after.ensemble(arguments.runs, arguments.output, arguments.rule, vars(arguments)), arguments.output)
+
+
+def study(arguments: Namespace) -> None:
+    from mtda_sb.training.study import run_study
+
+    print(run_study(arguments.words[0], arguments.words[1:], arguments.output_folder, arguments.seeds))
+
+
+def synthesize(arguments: Namespace) -> None:
+    from mtda_sb.data import sound_folders
+    from mtda_sb.data.synthesis import Mixing
+
+    if arguments.events[0] > arguments.events[1] or arguments.snr[0] > arguments.snr[1]:
+        raise UserError("--events and --snr take the lower value first.")
+    try:
+        re.compile(arguments.origin or "")
+    except re.error as error:
+        raise UserError(f"--origin is not a regular expression: {error}.") from None
+    mixing = Mixing(arguments.seconds, tuple(arguments.events), snr_db=tuple(arguments.snr))
+    scenes = {split: getattr(arguments, split) for split in ("train", "valid", "test")}
+    corpus = sound_folders.synthesize(
+        arguments.sounds, arguments.output, arguments.backgrounds, scenes, mixing, arguments.origin, arguments.seed
+    )
+    print(f"Train on it with:\n  {shlex.join(['mtda-sb', 'train', 'small', '--corpus', str(corpus)])}")
+
+
+def download(arguments: Namespace) -> None:
+    from mtda_sb import downloads
+    from mtda_sb.config.datasets import dataset_script
+
+    if arguments.what == "beats":
+        print(downloads.fetch_beats(arguments.data_folder))
+        return
+    script, folder = dataset_script(arguments.what), arguments.data_folder or Path("data", arguments.what)
+    print(script["AFTER_DOWNLOAD"].format(folder=shlex.quote(str(folder))))
+    downloads.download(script["DOWNLOADS"], folder)
+
+
+def export(arguments: Namespace) -> None:
+    from mtda_sb.inference.export import export_onnx
+
+    export_onnx(_open_detector(arguments, "cpu"), arguments.output)
+    print(arguments.output)
+
+
+def submit(arguments: Namespace) -> None:
+    from mtda_sb.inference.submission import write_submission
+
+    write_submission(
+        arguments.runs, arguments.audio, arguments.output, arguments.energy, arguments.trust, arguments.device
+    )
+    print(arguments.output)

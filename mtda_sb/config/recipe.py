@@ -1,0 +1,131 @@
+"""A HyperPyYAML document that is held as nodes, so that keys can be replaced before anything is built."""
+
+import io
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import yaml
+from hyperpyyaml import load_hyperpyyaml
+
+from mtda_sb.data.plain_yaml import compose
+from mtda_sb.errors import UserError, suggest
+from mtda_sb.files import MIB, read_text, shipped
+
+MAP, TEXT = "tag:yaml.org,2002:map", "tag:yaml.org,2002:str"
+
+
+def node_of(value: Any) -> yaml.Node:
+    """A plain value as a node. Text is quoted, so that it stays text."""
+    if isinstance(value, str | Path):
+        return yaml.ScalarNode(TEXT, str(value), style='"')
+    return yaml.representer.SafeRepresenter().represent_data(value)
+
+
+def entries(node: yaml.Node) -> dict[str, yaml.Node]:
+    return {key.value: value for key, value in node.value} if isinstance(node, yaml.MappingNode) else {}
+
+
+def mapping_node(items: dict[str, yaml.Node], tag: str = MAP) -> yaml.Node:
+    return yaml.MappingNode(tag, [(yaml.ScalarNode(TEXT, key), value) for key, value in items.items()])
+
+
+def walk(node: yaml.Node) -> Iterator[yaml.Node]:
+    yield node
+    for child in node.value if isinstance(node, yaml.SequenceNode) else entries(node).values():
+        yield from walk(child)
+
+
+def find_file(name: str | Path, beside: Path = Path()) -> Path:
+    """The file at that path, or the shipped file of that name, such as `demo`, `mona` or `hparams/demo.yaml`."""
+    if (beside / name).is_file():
+        return (beside / name).resolve()
+    folder = shipped("hparams")
+    known = {file.stem: file for file in folder.rglob("*.yaml")}
+    wanted = Path(name).as_posix().removeprefix("hparams/").removesuffix(".yaml")
+    for file in known.values():
+        if wanted in (file.stem, file.relative_to(folder).as_posix().removesuffix(".yaml")):
+            return file.resolve()
+    raise UserError(f"There is no file {beside / name}, and no shipped recipe of that name. {suggest(wanted, known)}")
+
+
+class Recipe:
+    """Top-level keys and their nodes. A later file replaces a key whole; nothing is merged into an old class."""
+
+    def __init__(self, nodes: dict[str, yaml.Node] | None = None) -> None:
+        self.nodes = dict(nodes or {})
+        self.added: dict[str, str] = {}  # keys that an overlay introduced, and where
+        self.overrides: dict[str, str] = {}  # from the command line, by dotted key
+        self._files: set[Path] = set()
+
+    @classmethod
+    def read(cls, *files: str | Path) -> "Recipe":
+        recipe = cls()
+        for file in files:
+            recipe._overlay(find_file(file))
+        return recipe
+
+    def _overlay(self, path: Path) -> None:
+        if path in self._files:  # a shared base is applied once, before all that builds on it
+            return
+        self._files.add(path)
+        document = compose(read_text(path, MIB), path)
+        if not isinstance(document, yaml.MappingNode):
+            raise UserError(f"{path} must hold `key: value` lines.")
+        own = entries(document)
+        for key, value in document.value:
+            if own[key.value] is not value:
+                raise UserError(f"{path}, line {key.start_mark.line + 1}: {key.value} stands twice. Remove one.")
+        if (base := own.pop("base", None)) is not None:
+            for each in base.value if isinstance(base, yaml.SequenceNode) else [base]:
+                self._overlay(find_file(str(each.value), path.parent))
+        for key, node in own.items():
+            if self.nodes and key not in self.nodes:
+                self.added[key] = f"{path}, line {node.start_mark.line + 1}"
+            for part in walk(node):
+                if part.tag.startswith("!include:"):
+                    part.tag = f"!include:{path.parent / part.tag.removeprefix('!include:')}"
+        self.nodes |= own
+
+    def replaced(self, **values: Any) -> "Recipe":
+        """A copy with other plain values, or nodes, under some keys."""
+        recipe = Recipe(self.nodes | {k: v if isinstance(v, yaml.Node) else node_of(v) for k, v in values.items()})
+        recipe.added, recipe.overrides = self.added, self.overrides
+        return recipe
+
+    def needed_by(self, keys: Iterable[str]) -> set[str]:
+        """The keys, and all that they refer to."""
+        found: set[str] = set()
+        pending = list(keys)
+        while pending:
+            if (key := pending.pop()) in found:
+                continue
+            if key not in self.nodes:
+                hint = suggest(key, self.nodes) if key not in ("model", "seed") else ""
+                raise UserError(f"The recipe has no key {key!r}. An overlay starts with `base: mtda`. {hint}")
+            found.add(key)
+            for node in walk(self.nodes[key]):
+                pending += re.findall(r"<([^>.\[]+)", node.value) if node.tag in ("!ref", "!copy") else []
+        return found
+
+    def text(self, keys: Iterable[str] | None = None) -> str:
+        """Plain HyperPyYAML, of everything or of what `keys` need."""
+        wanted = self.nodes.keys() if keys is None else self.needed_by(keys)
+        chosen = {key: node for key, node in self.nodes.items() if key in wanted}
+        return yaml.serialize(mapping_node(chosen), allow_unicode=True, width=120)
+
+    def load(self, keys: Iterable[str]) -> dict[str, Any]:
+        """Build only these keys. Text stays as it is, although HyperPyYAML takes "(a)" for a tuple."""
+        keys = list(keys)
+        try:
+            values = load_hyperpyyaml(io.StringIO(self.text(keys)))
+        except (ImportError, TypeError, ValueError, RecursionError, ZeroDivisionError, yaml.YAMLError) as error:
+            raise UserError(f"The recipe cannot be built: {error}") from None
+        quoted = {
+            key: node.value for key in keys if (node := self.nodes[key]).tag == TEXT and getattr(node, "style", None)
+        }
+        return {key: values[key] for key in keys} | quoted
+
+    def __getitem__(self, key: str) -> Any:
+        return self.load([key])[key]

@@ -1,0 +1,32 @@
+"""A two-stage system is two runs: the second starts from the first, with the keys under `second_stage`."""
+
+from pathlib import Path
+
+from mtda_sb.config.overrides import override
+from mtda_sb.config.recipe import Recipe, entries, node_of
+from mtda_sb.errors import UserError, suggest
+
+
+def stages(recipe: Recipe) -> list[Recipe]:
+    """The runs to make, in order. With `init_from`, that run stands in for the first stage."""
+    recipe.needed_by(["model", "second_stage"])
+    changes = entries(recipe.nodes["second_stage"])
+    if not changes:
+        return [recipe]
+    for key in changes.keys() - recipe.nodes.keys():
+        raise UserError(f"second_stage has the unknown key {key!r}. {suggest(key, recipe.nodes)}")
+    # A reference in second_stage means the first stage's value, so a key can be defined from itself.
+    own = {
+        key: node_of(recipe.replaced(value=node)["value"]) if node.tag == "!ref" else node
+        for key, node in changes.items()
+    }
+    second = recipe.replaced(**own, second_stage=None)
+    for key, value in recipe.overrides.items():  # the command line overrides both stages
+        name = key.partition(".")[0]
+        if name in changes and f"second_stage.{key}" not in recipe.overrides:
+            override(second, key, value)
+    if recipe["init_from"]:
+        return [second]
+    folder = Path(recipe["output_folder"]) / "stage1"
+    first = recipe.replaced(second_stage=None, output_folder=folder, skip_test=True, report=False)
+    return [first, second.replaced(init_from=folder)]

@@ -1,0 +1,1 @@
+"""Trained models in use: model folders, the detector, streaming and export."""

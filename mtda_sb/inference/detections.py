@@ -1,0 +1,42 @@
+"""Turns the pipeline's pieces into each recording's events, without holding its scores."""
+
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass, field
+from itertools import groupby
+
+import numpy as np
+
+from mtda_sb.data.labels import Event
+from mtda_sb.decoding.decoder import Decoder, EventStream
+from mtda_sb.decoding.scores import FrameScores
+from mtda_sb.errors import UserError
+from mtda_sb.inference.pipeline import Piece
+
+
+@dataclass
+class Detection:
+    name: str
+    duration: float = 0.0
+    events: list[Event] = field(default_factory=list)
+    scores: FrameScores | None = None  # before the decoder, where they were asked for
+    error: UserError | None = None
+
+
+def detect_each(
+    pieces: Iterable[Piece], decoder: Decoder, classes: Collection[str], keep_scores: bool = False
+) -> Iterator[Detection]:
+    for name, own in groupby(pieces, key=lambda piece: piece.name):
+        stream, events, frames = EventStream(decoder), [], []
+        for piece in own:
+            if piece.error is not None:
+                yield Detection(name, error=piece.error)
+                continue
+            events += [event for event in stream.push(piece.frames, piece.duration) if event.label in classes]
+            frames += [piece.frames] if keep_scores else []
+            if piece.duration is not None:
+                scores = (
+                    FrameScores.regular(np.concatenate(frames), decoder.frame_seconds, piece.duration)
+                    if frames
+                    else None
+                )
+                yield Detection(name, piece.duration, sorted(events), scores)

@@ -1,0 +1,215 @@
+"""The pretrained interface."""
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from speechbrain.inference.interfaces import Pretrained
+from speechbrain.utils.fetching import FetchConfig, fetch
+from torch import Tensor
+
+from mtda_sb.data.audio import read_audio, to_mono
+from mtda_sb.data.labels import Event
+from mtda_sb.decoding.decoder import Decoder
+from mtda_sb.decoding.scores import FrameScores
+from mtda_sb.errors import UserError, suggest
+from mtda_sb.inference.detections import detect_each
+from mtda_sb.inference.model_folder import HPARAMS_FILE, WEIGHTS_FILE, StoredModel, find_model, load_model
+from mtda_sb.inference.pipeline import Pipeline, Samples
+from mtda_sb.inference.stream import LiveDetector
+
+Threshold = float | Mapping[str, float] | None
+HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+
+
+def check_device(device: str | None) -> None:
+    try:
+        torch.zeros(1, device=device)
+    except (RuntimeError, AssertionError) as error:
+        raise UserError(f"The device {device!r} cannot be used ({str(error).splitlines()[0]}). Try cpu.") from None
+
+
+def _model_folder(source: str | Path, hparams_file: str, fetch_config: FetchConfig) -> Path:
+    path = Path(source).expanduser()
+    if path.exists():
+        return find_model(path)
+    if isinstance(source, Path) or not HUB_ID.fullmatch(source) or path.parent.exists():
+        raise UserError(f"The model folder {source} does not exist. Check the path.")
+    try:
+        fetch(hparams_file, source, fetch_config=fetch_config)
+        return Path(fetch(WEIGHTS_FILE, source, fetch_config=fetch_config)).parent
+    except Exception as error:  # the hub's client passes on its HTTP library's errors
+        raise UserError(
+            f"{source} is not a folder, and fetching it from the Hugging Face hub failed ({type(error).__name__}). "
+            f"Check the name, or download the files from https://huggingface.co/{source} and pass their folder."
+        ) from None
+
+
+class SoundEventDetector(Pretrained):
+    """Audio in, events out. Recordings may have any length, sample rate and number of channels.
+
+    Batches follow SpeechBrain: `wavs` is [batch, samples] or [batch, samples, channels], and `wav_lens` are
+    relative lengths. They are at the model's `sample_rate` unless another is given.
+    """
+
+    MODULES_NEEDED = ["model"]
+
+    def __init__(self, stored: StoredModel, run_opts: Any = None, freeze_params: bool = True) -> None:
+        check_device(run_opts.get("device") if run_opts else None)
+        super().__init__({"model": stored.network}, {}, run_opts, freeze_params)
+        self.decoder = stored.decoder
+        self.pipeline = Pipeline(lambda wav: self._predict(wav).frames, stored.network, self.device)
+
+    @classmethod
+    def from_hparams(
+        cls,
+        source: str | Path,
+        hparams_file: str = HPARAMS_FILE,
+        trust: bool = False,
+        savedir: str | Path | None = None,
+        fetch_config: FetchConfig | None = None,
+        **options: Any,
+    ) -> "SoundEventDetector":
+        """Open a model folder or a hub ID. Without `trust`, only layers of mtda_sb and torch are built.
+
+        `savedir` is the cache for hub downloads. `options` are `run_opts` and `freeze_params`.
+        """
+        fetch_config = fetch_config or FetchConfig(huggingface_cache_dir=savedir and str(savedir))
+        return cls(load_model(_model_folder(source, hparams_file, fetch_config), trust, hparams_file), **options)
+
+    @property
+    def classes(self) -> list[str]:
+        return list(self.decoder.classes)
+
+    @property
+    def sample_rate(self) -> int:
+        return self.pipeline.clock.sample_rate
+
+    def _predict(self, wav: Tensor) -> Any:
+        model = self.mods["model"]
+        with self.inference_ctx:
+            return model(wav.to(next(model.parameters()).device))
+
+    def choose(self, classes: Iterable[str] | None = None, threshold: Threshold = None) -> tuple[set[str], Decoder]:
+        """The classes to report, and the decoder with one threshold for all or with those that are named."""
+        wanted = {classes} if isinstance(classes, str) else set(self.classes if classes is None else classes)
+        given = (
+            {}
+            if threshold is None
+            else threshold
+            if isinstance(threshold, Mapping)
+            else dict.fromkeys(self.classes, threshold)
+        )
+        for name in (wanted | given.keys()) - set(self.classes):
+            raise UserError(f"The model has no class {name!r}. {suggest(name, self.classes)}")
+        if not all(0 <= value <= 1 for value in given.values()):
+            raise UserError("A threshold must lie between 0 and 1.")
+        thresholds = [given.get(name, own) for name, own in zip(self.classes, self.decoder.thresholds, strict=True)]
+        return wanted, replace(self.decoder, thresholds=thresholds)
+
+    def _samples(self, wavs: Tensor, wav_lens: Tensor | None, sample_rate: int | None) -> dict[str, Samples]:
+        wavs = torch.atleast_2d(torch.as_tensor(wavs)).detach().cpu()
+        shares = [1.0] * len(wavs) if wav_lens is None else torch.as_tensor(wav_lens).reshape(-1).tolist()
+        if len(shares) != len(wavs) or not all(0 < share <= 1 for share in shares):
+            raise UserError("wav_lens needs one relative length per row of wavs: above 0, and at most 1.")
+        rows = (wavs.float() if wavs.is_floating_point() else wavs).numpy()
+        return {
+            f"Row {index}": Samples(
+                to_mono(row[: round(share * len(row))], f"Row {index}"), sample_rate or self.sample_rate
+            )
+            for index, (row, share) in enumerate(zip(rows, shares, strict=True))
+        }
+
+    def _detect(
+        self, recordings: Mapping[str, Path | Samples], classes: Iterable[str] | None, threshold: Threshold
+    ) -> list[pd.DataFrame]:
+        wanted, decoder = self.choose(classes, threshold)
+        tables = []
+        for found in detect_each(self.pipeline.pieces(recordings), decoder, wanted):
+            if found.error is not None:
+                raise found.error
+            tables.append(events_table(found.events))
+        return tables
+
+    def detect_file(
+        self, path: str | Path, classes: Iterable[str] | None = None, threshold: Threshold = None
+    ) -> pd.DataFrame:
+        """The events, with the columns onset, offset, event_label and confidence."""
+        return self._detect({str(path): Path(path)}, classes, threshold)[0]
+
+    def detect_batch(
+        self,
+        wavs: Tensor,
+        wav_lens: Tensor | None = None,
+        sample_rate: int | None = None,
+        classes: Iterable[str] | None = None,
+        threshold: Threshold = None,
+    ) -> list[pd.DataFrame]:
+        """One table of events per row."""
+        return self._detect(self._samples(wavs, wav_lens, sample_rate), classes, threshold)
+
+    def _scores(self, recordings: Mapping[str, Path | Samples], decoded: bool) -> list[FrameScores]:
+        return [self.decoder.decode(each) if decoded else each for each in self.pipeline.score(recordings).values()]
+
+    def score_file(self, path: str | Path, decoded: bool = True) -> pd.DataFrame:
+        """Frame scores as sed_scores_eval takes them: onset, offset and a column per class."""
+        (scores,) = self._scores({str(path): Path(path)}, decoded)
+        values = np.column_stack([scores.edges[:-1], scores.edges[1:], scores.values])
+        return pd.DataFrame(values, columns=["onset", "offset", *self.classes])
+
+    def score_batch(
+        self, wavs: Tensor, wav_lens: Tensor | None = None, sample_rate: int | None = None, decoded: bool = True
+    ) -> Tensor:
+        """[batch, frames, classes], zero after each row's end."""
+        return _padded(self._scores(self._samples(wavs, wav_lens, sample_rate), decoded))
+
+    def tag_file(self, path: str | Path) -> pd.DataFrame:
+        """Per class, highest first: its peak score in the recording, and whether that passes its threshold."""
+        peaks = self._scores({str(path): Path(path)}, decoded=True)[0].values.max(0).astype(float)
+        table = pd.DataFrame(
+            {"event_label": self.classes, "confidence": peaks, "present": peaks > self.decoder.thresholds}
+        )
+        return table.sort_values("confidence", ascending=False, ignore_index=True)
+
+    def tag_batch(self, wavs: Tensor, wav_lens: Tensor | None = None, sample_rate: int | None = None) -> Tensor:
+        """[batch, classes]: each class's peak score."""
+        return self.score_batch(wavs, wav_lens, sample_rate).amax(1)
+
+    def _encode(self, recordings: Mapping[str, Path | Samples]) -> Tensor:
+        pipeline = Pipeline(lambda wav: self._predict(wav).embeddings, self.pipeline.clock, self.device)
+        return _padded(pipeline.score(recordings).values())
+
+    def encode_file(self, path: str | Path) -> Tensor:
+        """[frames, size]: the features that the classifier reads."""
+        return self._encode({str(path): Path(path)})[0]
+
+    def encode_batch(self, wavs: Tensor, wav_lens: Tensor | None = None, sample_rate: int | None = None) -> Tensor:
+        """[batch, frames, size], zero after each row's end."""
+        return self._encode(self._samples(wavs, wav_lens, sample_rate))
+
+    def stream(
+        self, sample_rate: int | None = None, classes: Iterable[str] | None = None, threshold: Threshold = None
+    ) -> LiveDetector:
+        wanted, decoder = self.choose(classes, threshold)
+        return LiveDetector(self.pipeline, decoder, sample_rate or self.sample_rate, wanted)
+
+    def load_audio(self, path: str | Path, savedir: str | None = None) -> Tensor:
+        """A whole file as mono samples at the model's rate, resampled as `detect_file` does it."""
+        return torch.from_numpy(read_audio(Path(path), self.sample_rate)).to(self.device)
+
+    def forward(self, wavs: Tensor, wav_lens: Tensor | None = None) -> Tensor:
+        return self.score_batch(wavs, wav_lens)
+
+
+def events_table(events: Iterable[Event]) -> pd.DataFrame:
+    table = pd.DataFrame(list(events), columns=["onset", "offset", "event_label", "confidence"])
+    return table.astype({"onset": float, "offset": float, "confidence": float})
+
+
+def _padded(scores: Iterable[FrameScores]) -> Tensor:
+    return torch.nn.utils.rnn.pad_sequence([torch.from_numpy(each.values) for each in scores], batch_first=True)

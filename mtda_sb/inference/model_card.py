@@ -1,0 +1,71 @@
+"""The README.md of a model folder, in the form that the Hugging Face hub shows."""
+
+from typing import Any
+
+from mtda_sb.evaluation.tables import summary_rows
+from mtda_sb.inference.model_folder import StoredModel
+from mtda_sb.text_tables import markdown_table
+
+TEMPLATE = """\
+---
+library_name: speechbrain
+pipeline_tag: audio-classification
+tags: [sound-event-detection, mtda-sb]
+---
+
+# Sound event detector
+
+Finds {count} classes of sound, with start and end times. It has {weights:,} weights and was trained with mtda-sb.
+
+```python
+from mtda_sb import SoundEventDetector
+
+detector = SoundEventDetector.from_hparams(source="this folder, or its hub ID")
+detector.detect_file("recording.wav")
+```
+
+## Classes
+
+{classes}
+
+## Training data
+
+{data}
+
+## Scores
+
+{scores}
+
+The checkpoint, the decoders and the thresholds were chosen on the validation sources, so those scores are optimistic.
+
+## Limits
+
+- It knows only these classes, from the recording conditions of its training data.
+- Audio is mixed to mono at {rate} Hz. Sound above {nyquist} Hz is not heard.
+- Times are multiples of {frame:g} s, and the model hears {window:g} s at a time.
+- A confidence ranks events within a class. It is not a calibrated probability.
+- The licences of the training data and of any pretrained encoder apply to these weights.
+"""
+
+
+def model_card(model: StoredModel, results: dict[str, Any]) -> str:
+    decoder, network = model.decoder, model.network
+    settings = [
+        ", ".join(f"{key} {value}" for key, value in each.items()).removeprefix("kind ") for each in decoder.settings
+    ]
+    columns = ["kind", "domain", "recordings", "hours", "events"]
+    return TEMPLATE.format(
+        count=len(decoder.classes),
+        weights=sum(parameter.numel() for parameter in network.parameters()),
+        classes=markdown_table(
+            ["class", "decoder", "threshold"], list(zip(decoder.classes, settings, decoder.thresholds, strict=True))
+        ),
+        data=markdown_table(
+            ["source", *columns], [[name, *map(facts.get, columns)] for name, facts in results["data"]["train"].items()]
+        ),
+        scores=markdown_table(*summary_rows(results)),
+        rate=network.sample_rate,
+        nyquist=network.sample_rate // 2,
+        frame=decoder.frame_seconds,
+        window=network.window_samples / network.sample_rate,
+    )

@@ -1,0 +1,128 @@
+"""The model folder: hyperparams.yaml, model.safetensors and a model card."""
+
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import torch
+import yaml
+from torch import Tensor, nn
+
+from mtda_sb.data.plain_yaml import Entry
+from mtda_sb.decoding.decoder import Decoder
+from mtda_sb.errors import UserError, some
+from mtda_sb.files import new_folder
+from mtda_sb.inference import blueprint
+from mtda_sb.inference.blueprint import Blueprint
+
+FORMAT_VERSION = 1
+HPARAMS_FILE, WEIGHTS_FILE, CARD_FILE = "hyperparams.yaml", "model.safetensors", "README.md"
+
+
+@dataclass
+class StoredModel:
+    blueprint: Blueprint
+    network: Any  # a DualBranchSED or an Ensemble
+    decoder: Decoder
+
+
+def build_network(plan: partial) -> tuple[Blueprint, Any]:
+    """Build a recipe's model. The blueprint that comes with it needs no pretrained file."""
+    try:
+        network = plan()
+    except (TypeError, ValueError) as error:
+        raise UserError(f"The model cannot be built: {error}.") from None
+    keywords = dict(plan.keywords)
+    if (settings := getattr(network.encoder, "settings", None)) is not None:
+        keywords["encoder"] = partial(type(network.encoder), **settings)
+    return Blueprint(plan.func, **keywords), network
+
+
+def write_weights(path: Path, weights: dict[str, Tensor]) -> None:
+    path.write_bytes(safetensors.torch.save({name: value.cpu().contiguous() for name, value in weights.items()}))
+
+
+def read_weights(path: Path) -> dict[str, Tensor]:
+    try:
+        return safetensors.torch.load_file(path)
+    except (safetensors.SafetensorError, OSError) as error:
+        raise UserError(f"{path} is missing, cut short or not a weights file ({error}). Copy it again.") from None
+
+
+def load_strictly(network: nn.Module, weights: dict[str, Tensor], origin: Path) -> None:
+    own = network.state_dict()
+    faults = [f"lacks {name}" for name in own if name not in weights]
+    faults += [f"has an extra {name}" for name in weights if name not in own]
+    faults += [
+        f"has {name} as {list(value.shape)}, not {list(own[name].shape)}"
+        for name, value in weights.items()
+        if name in own and value.shape != own[name].shape
+    ]
+    faults += [f"has NaN or infinity in {name}" for name, value in weights.items() if not value.isfinite().all()]
+    if faults:
+        raise UserError(f"{origin} does not fit the model: it {some(faults, separator='; ')}.")
+    network.load_state_dict(weights)
+
+
+def save_model(folder: Path, model: StoredModel, card: str) -> None:
+    """Replace the folder whole, or not at all."""
+    decoder = model.decoder
+    document = {
+        "format_version": FORMAT_VERSION,
+        "classes": [
+            {"name": name, "threshold": threshold, "decoder": dict(setting)}
+            for name, threshold, setting in zip(decoder.classes, decoder.thresholds, decoder.settings, strict=True)
+        ],
+        "model": model.blueprint,
+    }
+    with new_folder(folder) as fresh:
+        (fresh / HPARAMS_FILE).write_text(blueprint.dump(document), encoding="utf-8")
+        (fresh / CARD_FILE).write_text(card, encoding="utf-8")
+        write_weights(fresh / WEIGHTS_FILE, model.network.state_dict())
+
+
+def find_model(source: Path) -> Path:
+    """The model folder itself, or the one inside a run's folder."""
+    for folder in (source / "model", source):
+        if (folder / WEIGHTS_FILE).exists():
+            return folder
+    raise UserError(f"{source} holds no {WEIGHTS_FILE}. Pass the folder `model` that a finished run writes.")
+
+
+def stored_classes(folder: Path) -> list[str]:
+    """The class names alone. Nothing that the folder names is imported."""
+    document = Entry.read(folder / HPARAMS_FILE)
+    for key, rows in document.node.value if isinstance(document.node, yaml.MappingNode) else ():
+        if key.value == "classes":
+            return [Entry(row, document.path).mapping()["name"].text() for row in rows.value]
+    raise UserError(f"{document.path} is not an mtda-sb model.")
+
+
+def load_model(folder: Path, trust: bool = False, hparams_file: str = HPARAMS_FILE) -> StoredModel:
+    path = folder / hparams_file
+    document = blueprint.load(path, trust)
+    version = document.get("format_version") if isinstance(document, dict) else None
+    if version != FORMAT_VERSION:
+        newer = isinstance(version, int) and version > FORMAT_VERSION
+        raise UserError(
+            f"{path} has format {version}. Upgrade mtda-sb." if newer else f"{path} is not an mtda-sb model."
+        )
+    try:
+        with torch.random.fork_rng(devices=[]):  # opening a model leaves the caller's random numbers alone
+            network = document["model"].build()
+        rows = document["classes"]
+        decoder = Decoder(
+            [str(row["name"]) for row in rows],
+            network.frame_samples / network.sample_rate,
+            [row["decoder"] for row in rows],
+            [float(row["threshold"]) for row in rows],
+        )
+        decoder.filters()
+        if len(rows) != network.class_count:
+            raise ValueError(f"{len(rows)} classes are listed for {network.class_count} outputs")
+    except (AttributeError, LookupError, TypeError, ValueError, RuntimeError) as error:
+        raise UserError(f"{path} does not describe a working model ({error!r}). Copy it again.") from None
+    load_strictly(network, read_weights(folder / WEIGHTS_FILE), folder / WEIGHTS_FILE)
+    return StoredModel(document["model"], network.eval(), decoder)

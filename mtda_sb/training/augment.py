@@ -1,0 +1,77 @@
+"""Augmentation. Spectrogram augmentations take and return [batch, time, bands] in a logarithmic unit."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from speechbrain.augment.freq_domain import SpectrogramDrop
+from torch import Tensor
+
+from mtda_sb.data.windows import Batch
+
+
+class Mix(NamedTuple):
+    """One draw of mixup. The same draw is applied to the audio, to cached tokens and to every label."""
+
+    partner: Tensor
+    weight: Tensor
+
+    def __call__(self, values: Tensor) -> Tensor:
+        weight = self.weight.view(-1, *[1] * (values.ndim - 1))
+        return torch.lerp(values[self.partner], values, weight.to(values.dtype))
+
+    def batch(self, batch: Batch) -> Batch:
+        return Batch(*map(self, batch))._replace(group=batch.group)
+
+
+@dataclass
+class Mixup:
+    """With `probability`, mixes each labelled window with another of its domain and kind of label."""
+
+    probability: float = 0.5
+    alpha: float = 0.2
+
+    def draw(self, batch: Batch, unlabelled: bool = False) -> Mix:
+        partner = torch.arange(len(batch.wav), device=batch.wav.device)
+        eligible = (batch.timed > 0) | batch.tag_weight.any(1) | unlabelled
+        for group in batch.group[eligible].unique():
+            rows = (batch.group == group).nonzero()[:, 0]
+            rows = rows[torch.randperm(len(rows))]
+            partner[rows] = rows.roll(1)
+        weight = torch.distributions.Beta(self.alpha, self.alpha).sample((len(partner),))
+        return Mix(partner, torch.maximum(weight, 1 - weight).to(partner.device))
+
+
+@dataclass
+class SpecAugment:
+    """Sets stretches of time and of bands to the mean. Widths are shares of the window and of the bands."""
+
+    time_share: float = 0.05
+    band_share: float = 0.1
+    masks: int = 2
+
+    def __call__(self, x: Tensor) -> Tensor:
+        x = x.clone()  # SpectrogramDrop works in place
+        for axis, share in ((1, self.time_share), (2, self.band_share)):
+            x = SpectrogramDrop(0, round(share * x.shape[axis]) + 1, self.masks, self.masks, "mean", axis)(x)
+        return x
+
+
+def _interpolate(values: Tensor, positions: Tensor) -> Tensor:
+    """`values` [batch, time, n] at the fractional `positions` [batch, m] along the last axis."""
+    lower = positions.floor().clamp(0, values.shape[-1] - 2)[:, None].expand(-1, values.shape[1], -1)
+    return torch.lerp(values.gather(2, lower.long()), values.gather(2, lower.long() + 1), positions[:, None] - lower)
+
+
+@dataclass
+class FrequencyWarp:
+    """ATST-SED's warping: keeps a random range of at least `least_share` of the bands, and stretches it back."""
+
+    probability: float = 0.5
+    least_share: float = 0.6
+
+    def __call__(self, x: Tensor) -> Tensor:
+        chance, size, place = torch.rand(3, len(x), 1, device=x.device)
+        share = torch.where(chance < self.probability, self.least_share + (1 - self.least_share) * size, 1.0)
+        last = x.shape[2] - 1
+        return _interpolate(x, place * (1 - share) * last + share * torch.arange(last + 1, device=x.device))

@@ -1,0 +1,68 @@
+"""A disk cache of a frozen encoder's outputs."""
+
+import hashlib
+import logging
+from pathlib import Path
+
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from mtda_sb.errors import UserError
+from mtda_sb.files import new_file
+from mtda_sb.nnet.model import DualBranchSED, Heard
+from mtda_sb.nnet.weights import weights_hash
+
+logger = logging.getLogger(__name__)
+
+
+class TokenCache:
+    """One file per window, named by a hash of its samples, the encoder, the depths kept and the precision.
+
+    A changed recording, weight or window thus has another name, and an old file is never taken for it.
+    At `limit_bytes` nothing more is added: epochs read in a cycle, so evicting would only lose every hit.
+    """
+
+    def __init__(self, folder: Path, limit_bytes: float, model: DualBranchSED, precision: str = "fp32") -> None:
+        if model.encoder is None or model.frozen_depths in ([], [0]):
+            raise UserError(
+                "encoder_cache needs a frozen encoder, with no adapter in it and no fusion into it. "
+                "Add hparams/systems/baseline.yaml or dbmf_only.yaml, or leave the cache out."
+            )
+        self.folder, self.limit_bytes, self.model = folder, limit_bytes, model
+        encoder = model.encoder
+        identity = type(encoder), encoder.settings, weights_hash(encoder.state_dict()), model.frozen_depths, precision
+        self._salt = repr(identity).encode()
+        folder.mkdir(parents=True, exist_ok=True)
+        self.used_bytes = sum(file.stat().st_size for file in folder.glob("*.tokens"))
+        self._full = False
+
+    def tokens(self, wav: Tensor) -> dict[int, Tensor]:
+        """[batch, tokens, width] at each of the model's frozen depths. The encoder runs on new windows only."""
+        files = [
+            self.folder / f"{hashlib.sha256(self._salt + row.tobytes()).hexdigest()}.tokens"
+            for row in wav.cpu().numpy()
+        ]
+        rows = [self._read(file) or self._compute(window, file) for window, file in zip(wav, files, strict=True)]
+        return {
+            depth: torch.stack([row[str(depth)] for row in rows]).to(wav.device) for depth in self.model.frozen_depths
+        }
+
+    def _read(self, file: Path) -> dict[str, Tensor] | None:
+        try:
+            return safetensors.torch.load_file(file)
+        except (OSError, safetensors.SafetensorError):
+            return None
+
+    def _compute(self, window: Tensor, file: Path) -> dict[str, Tensor]:
+        heard = self.model.run_frozen(Heard(None, self.model.hear(window[None]).encoder_input))
+        row = {str(depth): tokens[0].cpu().contiguous() for depth, tokens in heard.tokens.items()}
+        content = safetensors.torch.save(row)
+        if self.used_bytes + len(content) <= self.limit_bytes:
+            with new_file(file) as partial:
+                partial.write_bytes(content)
+            self.used_bytes += len(content)
+        elif not self._full:
+            self._full = True
+            logger.warning("The encoder cache is full. Raise encoder_cache_gib, or empty %s.", self.folder)
+        return row
