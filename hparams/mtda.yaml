@@ -94,7 +94,6 @@ track_energy: false           # needs the energy extra
 
 # ---- Slots. The model calls each with the sizes that it needs. null leaves a part out.
 features: !name:mtda_sb.nnet.features.LogMel
-  bands: !ref <mel_bands>
 
 encoder: !name:mtda_sb.nnet.pretrained.load_beats
   checkpoint: !ref <beats_checkpoint>
@@ -135,6 +134,7 @@ model: !new:mtda_sb.nnet.model.DualBranchSED
   sample_rate: !ref <sample_rate>
   window_seconds: !ref <window_seconds>
   frame_seconds: !ref <frame_seconds>
+  mel_bands: !ref <mel_bands>
   features: !ref <features>
   encoder: !ref <encoder>
   train_encoder: !ref <train_encoder>

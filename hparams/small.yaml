@@ -9,7 +9,7 @@ train_encoder: true
 encoder_layers: 2
 encoder_width: 64
 encoder_heads: 2
-mel_bands: 128
+mel_bands: 64
 cnn_width: 64
 fusion_width: 64
 meetings: 1

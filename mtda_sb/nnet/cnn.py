@@ -4,8 +4,11 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
+from mtda_sb.nnet import fast
 from mtda_sb.nnet.fast import Linear
+from mtda_sb.nnet.gated_pool import gated_pool
 from mtda_sb.nnet.layers import Dropout
 
 Pools = Sequence[Sequence[int]]
@@ -23,17 +26,17 @@ class CNN(nn.Module):
         self.channels, self.pools = list(channels), [tuple(pool) for pool in pools]
 
 
-class Gate(nn.Module):
-    """The baseline's Linear(x) * sigmoid(x) over channels, or context gating: x * sigmoid(Linear(x))."""
+def _over_channels(linear: nn.Module, x: Tensor) -> Tensor:
+    return linear(x.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
 
-    def __init__(self, channels: int, context: bool = False) -> None:
+
+class ContextGate(nn.Module):
+    def __init__(self, channels: int) -> None:
         super().__init__()
-        self.context = context
         self.linear = Linear(channels, channels)
 
     def forward(self, x: Tensor) -> Tensor:
-        mixed = self.linear(x.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
-        return x * mixed.sigmoid() if self.context else mixed * x.sigmoid()
+        return x * _over_channels(self.linear, x).sigmoid()
 
 
 def _norm(channels: int) -> nn.Module:
@@ -54,28 +57,50 @@ def _pooled(bodies: Sequence[nn.Module], pools: Pools, dropout: float) -> list[n
     return [nn.Sequential(body, Dropout(dropout), nn.AvgPool2d((pool[0], pool[1]))) for body, pool in pairs]
 
 
+def _fitted(pools: Pools, bands: int) -> Pools:
+    """With few mel bands, the last blocks stop pooling over frequency."""
+    fitted = []
+    for time, frequency in pools:
+        fitted.append((time, min(frequency, bands)))
+        bands //= fitted[-1][1]
+    return fitted
+
+
 def _sizes(multiples: Sequence[float], width: int) -> list[tuple[int, int]]:
     """(inputs, outputs) per block."""
     channels = [max(4, round(width * multiple)) for multiple in multiples]
     return list(zip([1, *channels], channels, strict=False))
 
 
-class BaselineCNN(CNN):
-    """The DCASE baseline's blocks: 3x3 convolution, BatchNorm, gate, dropout, average pool.
+class BaselineBlock(nn.Module):
+    """3x3 convolution, BatchNorm, Linear(x) * sigmoid(x) over the channels, dropout, average pool."""
 
-    Block k has `width * multiples[k]` channels.
-    """
+    def __init__(self, inputs: int, outputs: int, pool: Sequence[int], dropout: float) -> None:
+        super().__init__()
+        self.conv, self.norm, self.gate = _conv(inputs, outputs), _norm(outputs), Linear(outputs, outputs)
+        self.dropout, self.pool = Dropout(dropout), (pool[0], pool[1])
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = self.norm(self.conv(x))
+        if fast.applies(x) and x.shape[2] % self.pool[0] == x.shape[3] % self.pool[1] == 0:
+            return gated_pool(x, self.gate.weight, self.gate.bias, self.pool, self.dropout.p * self.training)
+        return F.avg_pool2d(self.dropout(_over_channels(self.gate, x) * x.sigmoid()), self.pool)
+
+
+class BaselineCNN(CNN):
+    """The DCASE baseline's CNN. Block k has `width * multiples[k]` channels."""
 
     def __init__(
         self,
+        bands: int = 128,
         width: int = 128,
         multiples: Sequence[float] = (0.125, 0.25, 0.5, 1, 1, 1, 1),
         pools: Pools = BASELINE_POOLS,
         dropout: float = 0.2,
     ) -> None:
-        sizes = _sizes(multiples, width)
-        bodies = [nn.Sequential(_conv(i, o), _norm(o), Gate(o)) for i, o in sizes]
-        super().__init__(_pooled(bodies, pools, dropout), [o for _, o in sizes], pools)
+        sizes, pools = _sizes(multiples, width), _fitted(pools, bands)
+        blocks = [BaselineBlock(i, o, pool, dropout) for (i, o), pool in zip(sizes, pools, strict=False)]
+        super().__init__(blocks, [o for _, o in sizes], pools)
 
 
 class FrequencyDynamicConv(nn.Module):
@@ -106,14 +131,15 @@ class FDYCNN(CNN):
 
     def __init__(
         self,
+        bands: int = 128,
         width: int = 128,
         multiples: Sequence[float] = (0.25, 0.5, 1, 2, 2, 2, 2),
         pools: Pools = BASELINE_POOLS,
         dropout: float = 0.2,
     ) -> None:
-        sizes = _sizes(multiples, width)
+        sizes, pools = _sizes(multiples, width), _fitted(pools, bands)
         bodies = [
-            nn.Sequential(FrequencyDynamicConv(i, o) if k else _conv(i, o), _norm(o), Gate(o, context=True))
+            nn.Sequential(FrequencyDynamicConv(i, o) if k else _conv(i, o), _norm(o), ContextGate(o))
             for k, (i, o) in enumerate(sizes)
         ]
         super().__init__(_pooled(bodies, pools, dropout), [o for _, o in sizes], pools)
@@ -151,12 +177,13 @@ class VGGSK(CNN):
 
     def __init__(
         self,
+        bands: int = 128,
         width: int = 128,
         multiples: Sequence[float] = (0.25, 0.5, 1, 1, 1),
         pools: Pools = ((2, 2), (2, 2), (1, 2), (1, 4), (1, 4)),
         dropout: float = 0.2,
     ) -> None:
-        sizes = _sizes(multiples, width)
+        sizes, pools = _sizes(multiples, width), _fitted(pools, bands)
         first = sizes[0][1]
         bodies = [nn.Sequential(_conv_relu(1, first), _conv_relu(first, first))]
         units = [SelectiveKernelUnit(i, o) for i, o in sizes[1:]]
@@ -168,10 +195,11 @@ class ThinCNN(CNN):
 
     def __init__(
         self,
+        bands: int = 128,
         width: int = 64,
         multiples: Sequence[float] = (0.25, 0.5, 1, 1, 1),
         pools: Pools = ((2, 2), (2, 2), (1, 2), (1, 2), (1, 2)),
         dropout: float = 0.0,
     ) -> None:
-        sizes = _sizes(multiples, width)
+        sizes, pools = _sizes(multiples, width), _fitted(pools, bands)
         super().__init__(_pooled([_conv_relu(i, o) for i, o in sizes], pools, dropout), [o for _, o in sizes], pools)

@@ -2,7 +2,10 @@
 
 import math
 import warnings
+from collections.abc import Callable
 
+import numpy as np
+import scipy.fft
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -12,14 +15,20 @@ from torchaudio.functional import melscale_fbanks
 from mtda_sb.nnet import fast
 
 
-def power_spectrum(frames: Tensor, n_fft: int) -> Tensor:
+def magnitudes(frames: Tensor, n_fft: int) -> Tensor:
     """[..., samples] -> [..., n_fft / 2 + 1]. Frames are padded with zeros to `n_fft`."""
     if torch.compiler.is_exporting():  # ONNX Runtime's own DFT is slow, and loses the quiet bins
         turns = torch.outer(torch.arange(frames.shape[-1]), torch.arange(n_fft // 2 + 1)) % n_fft
         angle, frames = turns.float() * (2 * math.pi / n_fft), frames.double()
-        return ((frames @ angle.cos().double()).square() + (frames @ angle.sin().double()).square()).float()
-    spectrum = torch.fft.rfft(frames, n_fft)
-    return spectrum.real.square().addcmul_(spectrum.imag, spectrum.imag)
+        return ((frames @ angle.cos().double()).square() + (frames @ angle.sin().double()).square()).sqrt().float()
+    if fast.applies(frames) and not frames.requires_grad:  # SciPy transforms several frames per instruction
+        return torch.from_numpy(np.abs(scipy.fft.rfft(frames.numpy(), n_fft)))
+    return torch.fft.rfft(frames, n_fft).abs()
+
+
+def clip_by_clip(transform: Callable[[Tensor], Tensor], wav: Tensor) -> Tensor:
+    """On the CPU, one clip's frames fit in the processor's cache, and a batch's do not."""
+    return torch.cat([transform(clip) for clip in wav.split(1)]) if fast.applies(wav) else transform(wav)
 
 
 class LogMel(nn.Module):
@@ -38,7 +47,7 @@ class LogMel(nn.Module):
         super().__init__()
         if scaling not in ("clip", "fixed"):
             raise ValueError(f"scaling must be clip or fixed, not {scaling!r}")
-        self.hop, self.bands, self.scaling = hop, bands, scaling
+        self.hop, self.scaling = hop, scaling
         self.n_fft = 2 ** math.ceil(math.log2(hop * window_hops))
         with warnings.catch_warnings(action="ignore"):
             while (
@@ -51,10 +60,13 @@ class LogMel(nn.Module):
         self.register_buffer("filters", filters.t().contiguous(), persistent=False)
 
     def forward(self, wav: Tensor) -> Tensor:
+        return clip_by_clip(self._transform, wav)
+
+    def _transform(self, wav: Tensor) -> Tensor:
         overhang = len(self.window) - self.hop
         padded = F.pad(wav[:, None], (overhang // 2, overhang - overhang // 2), mode="reflect")[:, 0]
         frames = padded.unfold(1, len(self.window), self.hop) * self.window
-        mel = fast.linear(power_spectrum(frames, self.n_fft).sqrt_(), self.filters)
+        mel = fast.linear(magnitudes(frames, self.n_fft), self.filters)
         return (20 * mel.clamp_min(1e-5).log10()).clamp(-50, 80)
 
     def scale(self, decibels: Tensor) -> Tensor:
@@ -79,8 +91,11 @@ class KaldiFilterBank(nn.Module):
         self.register_buffer("filters", F.pad(filters, (0, 1)), persistent=False)
 
     def forward(self, wav: Tensor) -> Tensor:
+        return clip_by_clip(self._transform, wav)
+
+    def _transform(self, wav: Tensor) -> Tensor:
         frames = (wav * 2**15).unfold(1, self.LENGTH, self.HOP)
         frames = frames - frames.mean(-1, keepdim=True)
         frames = frames - 0.97 * torch.cat([frames[..., :1], frames[..., :-1]], -1)
-        energies = fast.linear(power_spectrum(frames * self.window, 512), self.filters)
+        energies = fast.linear(magnitudes(frames * self.window, 512).square(), self.filters)
         return (energies.clamp_min(torch.finfo(torch.float32).eps).log() - 15.41663) / (2 * 6.55582)

@@ -37,9 +37,9 @@ def random_keep(like: Tensor, p: float) -> tuple[Tensor, float]:
 
     One 64-bit random number serves eight elements: on a CPU, drawing is what dropout spends its time on.
     """
-    dropped = min(round(p * 256), 255)
+    dropped = min(max(round(p * 256), 1), 255)
     words = torch.empty((like.numel() + 7) // 8, dtype=torch.int64).random_(-(2**63), None)
-    keep = (words.view(torch.uint8)[: like.numel()] >= dropped).view(torch.uint8)
+    keep = words.view(torch.uint8)[: like.numel()].clamp_(dropped - 1, dropped).sub_(dropped - 1)  # faster than >=
     return keep.as_strided(like.shape, torch.empty_like(like, device="meta").stride()), 1 - dropped / 256
 
 

@@ -50,6 +50,7 @@ class DualBranchSED(nn.Module):
         sample_rate: int = 16000,
         window_seconds: float = 10.0,
         frame_seconds: float = 0.064,
+        mel_bands: int = 128,
         features: Factory = LogMel,
         encoder: Factory | None = None,
         adapter: Factory | None = None,
@@ -61,7 +62,7 @@ class DualBranchSED(nn.Module):
         train_encoder: bool = False,
     ) -> None:
         super().__init__()
-        self.cnn: CNN | None = build(cnn) if cnn else None
+        self.cnn: CNN | None = build(cnn, bands=mel_bands) if cnn else None
         time_pool = math.prod(pool[0] for pool in self.cnn.pools) if self.cnn else 1
         self._set_clock(sample_rate, window_seconds, frame_seconds, time_pool)
         self.encoder: Encoder | None = build(encoder, sample_rate=sample_rate) if encoder else None
@@ -73,8 +74,10 @@ class DualBranchSED(nn.Module):
 
         cnn_size, bands = 0, []
         if self.cnn is not None:
-            self.features = build(features, sample_rate=sample_rate, hop=self.frame_samples // time_pool)
-            bands = [self.features.bands]
+            self.features = build(
+                features, sample_rate=sample_rate, hop=self.frame_samples // time_pool, bands=mel_bands
+            )
+            bands = [mel_bands]
             for pool in self.cnn.pools:
                 bands.append(bands[-1] // pool[1])
             if (cnn_size := self.cnn.channels[-1] * bands[-1]) == 0:

@@ -1,5 +1,6 @@
 """Finds BEATs checkpoints, and reads them in Microsoft's format and in PretrainedSED's."""
 
+import math
 import re
 from pathlib import Path
 from typing import Any
@@ -53,7 +54,9 @@ def load_beats(
     A checkpoint fixes the width and the heads. `layers` keeps only its first blocks.
     """
     if checkpoint is None:
-        return BEATs(layers or 12, width or 768, heads or 12, embed_width=min(width or 512, 512), dropout=dropout)
+        width = width or 768  # the other sizes follow it, and are the released ones at 768
+        position = {"position_kernel": max(32, width // 6), "position_groups": math.gcd(width, max(1, width // 48))}
+        return BEATs(layers or 12, width, heads or 12, embed_width=min(width, 512), dropout=dropout, **position)
     path = fetch_beats() if checkpoint == "hub" else Path(checkpoint).expanduser()
     settings, weights = _read(path)
     stored = settings["layers"]

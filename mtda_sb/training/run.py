@@ -43,6 +43,7 @@ from mtda_sb.inference.model_folder import (
     stored_classes,
 )
 from mtda_sb.training import checkpoints
+from mtda_sb.training.allocator import keep_freed_memory
 from mtda_sb.training.brain import MeanTeacherBrain
 from mtda_sb.training.finish import finish
 from mtda_sb.training.logs import TrainingLog
@@ -75,6 +76,7 @@ def checked_stages(recipe: Recipe) -> list[tuple[Recipe, Plan]]:
 def train(recipe: Recipe) -> dict[str, Any]:
     """Train, or continue, every stage of a recipe. Returns the last stage's results."""
     checked = checked_stages(recipe)
+    keep_freed_memory()
     first, last = checked[0][1], checked[-1][1]
     device = checked[0][0]["device"] or infer_device()
     if "RANK" in os.environ and not is_distributed_initialized():
