@@ -3,4 +3,4 @@ base: small.yaml
 output_folder: results/demo
 dataset: demo
 number_of_epochs: 5
-steps_per_epoch: 140
+steps_per_epoch: 100

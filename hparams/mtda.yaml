@@ -29,6 +29,7 @@ encoder_heads: null
 train_encoder: false
 mel_bands: 128
 cnn_width: 128
+cnn_bands: 1                  # frequency bands that the CNN's pooling leaves
 fusion_width: 256
 fusion_heads: 4
 meetings: 6                   # how often the branches meet, or a list of [encoder block, CNN block]
@@ -109,6 +110,7 @@ adapter: !name:mtda_sb.nnet.adapters.M3A
 
 cnn: !name:mtda_sb.nnet.cnn.BaselineCNN
   width: !ref <cnn_width>
+  keep_bands: !ref <cnn_bands>
   dropout: !ref <dropout>
 
 fusion: !name:mtda_sb.nnet.fusion.DBMF

@@ -11,6 +11,7 @@ encoder_width: 64
 encoder_heads: 2
 mel_bands: 64
 cnn_width: 64
+cnn_bands: 4                  # without a pretrained encoder, only these tell one pitch from another
 fusion_width: 64
 meetings: 1
 late_fusion_width: 96

@@ -106,9 +106,9 @@ def evaluate(arguments: Namespace) -> None:
         arguments.label_column,
         arguments.allow_incomplete_test,
     )
-    values = metrics.evaluate(scores, classes, reference, dict.fromkeys(classes, arguments.threshold)) | {
-        "coverage": coverage
-    }
+    values: dict[str, Any] = metrics.evaluate(
+        scores, classes, reference, dict.fromkeys(classes, arguments.threshold)
+    ) | {"coverage": coverage}
     if arguments.json:
         print(json.dumps(values, indent=2))
         return

@@ -56,7 +56,8 @@ class QuotaSampler(Sampler[list[tuple[int, float]]]):
         self.window_seconds = dataset.window_seconds
         self.numbers = range(steps_per_epoch)
         distributed = is_distributed_initialized()
-        self.rank, self.world_size = (get_rank(), torch.distributed.get_world_size()) if distributed else (0, 1)
+        self.rank: int = get_rank() if distributed else 0
+        self.world_size = torch.distributed.get_world_size() if distributed else 1
         self._slots = []  # per source: (recording number, slot number, latest start)
         first = 0
         for source in corpus.train:

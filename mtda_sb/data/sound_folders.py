@@ -39,7 +39,7 @@ def _assign_splits(files: Mapping[Path, str], origin: str, seed: int) -> dict[Pa
     by_class: dict[str, list[list[Path]]] = defaultdict(list)
     for group in sorted(map(sorted, {frozenset(group) for group in groups.values()})):
         by_class[files[group[0]]].append(group)
-    splits = {}
+    splits: dict[Path, str] = {}
     generator = np.random.default_rng(seed)
     for name, own in by_class.items():
         if len(own) < len(SPLITS):

@@ -80,7 +80,7 @@ def mix_scene(
 ) -> tuple[np.ndarray, list[Event]]:
     length = round(mixing.seconds * SAMPLE_RATE)
     if backgrounds:
-        background = backgrounds[generator.integers(len(backgrounds))]
+        background = backgrounds[int(generator.integers(len(backgrounds)))]
         scene = background.take(generator.integers(len(background)) + np.arange(length), mode="wrap")
     else:
         scene = coloured_noise(generator, length)

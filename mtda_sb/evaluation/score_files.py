@@ -95,8 +95,10 @@ def load_for_evaluation(
         labels.split_tags(classes)
         raise_any(labels.problems)
     durations = _durations(list(annotations), durations_path, audio_folder)
+    # Durations tables are often rounded down. Labels are not cut short where the scores go on.
+    ends = {name: max(durations[name], scores[name].duration) for name in annotations}
     events = {
-        name: fit_to_duration(annotation, durations[name]) + [Event(0.0, durations[name], t) for t in annotation.tags]
+        name: fit_to_duration(annotation, ends[name]) + [Event(0.0, durations[name], t) for t in annotation.tags]
         for name, annotation in annotations.items()
     }
     for name in wanted or sorted({event.label for rows in events.values() for event in rows}):

@@ -36,7 +36,7 @@ def build_network(plan: partial) -> tuple[Blueprint, Any]:
         raise UserError(f"The model cannot be built: {error}.") from None
     keywords = dict(plan.keywords)
     if (settings := getattr(network.encoder, "settings", None)) is not None:
-        keywords["encoder"] = partial(type(network.encoder), **settings)
+        keywords["encoder"] = partial(network.encoder.__class__, **settings)
     return Blueprint(plan.func, **keywords), network
 
 

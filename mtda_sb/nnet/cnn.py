@@ -57,11 +57,11 @@ def _pooled(bodies: Sequence[nn.Module], pools: Pools, dropout: float) -> list[n
     return [nn.Sequential(body, Dropout(dropout), nn.AvgPool2d((pool[0], pool[1]))) for body, pool in pairs]
 
 
-def _fitted(pools: Pools, bands: int) -> Pools:
-    """With few mel bands, the last blocks stop pooling over frequency."""
+def _fitted(pools: Pools, bands: int, keep_bands: int) -> Pools:
+    """Pooling over frequency stops when only `keep_bands` are left."""
     fitted = []
     for time, frequency in pools:
-        fitted.append((time, min(frequency, bands)))
+        fitted.append((time, max(1, min(frequency, bands // keep_bands))))
         bands //= fitted[-1][1]
     return fitted
 
@@ -93,12 +93,13 @@ class BaselineCNN(CNN):
     def __init__(
         self,
         bands: int = 128,
+        keep_bands: int = 1,
         width: int = 128,
         multiples: Sequence[float] = (0.125, 0.25, 0.5, 1, 1, 1, 1),
         pools: Pools = BASELINE_POOLS,
         dropout: float = 0.2,
     ) -> None:
-        sizes, pools = _sizes(multiples, width), _fitted(pools, bands)
+        sizes, pools = _sizes(multiples, width), _fitted(pools, bands, keep_bands)
         blocks = [BaselineBlock(i, o, pool, dropout) for (i, o), pool in zip(sizes, pools, strict=False)]
         super().__init__(blocks, [o for _, o in sizes], pools)
 
@@ -132,12 +133,13 @@ class FDYCNN(CNN):
     def __init__(
         self,
         bands: int = 128,
+        keep_bands: int = 1,
         width: int = 128,
         multiples: Sequence[float] = (0.25, 0.5, 1, 2, 2, 2, 2),
         pools: Pools = BASELINE_POOLS,
         dropout: float = 0.2,
     ) -> None:
-        sizes, pools = _sizes(multiples, width), _fitted(pools, bands)
+        sizes, pools = _sizes(multiples, width), _fitted(pools, bands, keep_bands)
         bodies = [
             nn.Sequential(FrequencyDynamicConv(i, o) if k else _conv(i, o), _norm(o), ContextGate(o))
             for k, (i, o) in enumerate(sizes)
@@ -178,12 +180,13 @@ class VGGSK(CNN):
     def __init__(
         self,
         bands: int = 128,
+        keep_bands: int = 1,
         width: int = 128,
         multiples: Sequence[float] = (0.25, 0.5, 1, 1, 1),
         pools: Pools = ((2, 2), (2, 2), (1, 2), (1, 4), (1, 4)),
         dropout: float = 0.2,
     ) -> None:
-        sizes, pools = _sizes(multiples, width), _fitted(pools, bands)
+        sizes, pools = _sizes(multiples, width), _fitted(pools, bands, keep_bands)
         first = sizes[0][1]
         bodies = [nn.Sequential(_conv_relu(1, first), _conv_relu(first, first))]
         units = [SelectiveKernelUnit(i, o) for i, o in sizes[1:]]
@@ -196,10 +199,11 @@ class ThinCNN(CNN):
     def __init__(
         self,
         bands: int = 128,
+        keep_bands: int = 1,
         width: int = 64,
         multiples: Sequence[float] = (0.25, 0.5, 1, 1, 1),
         pools: Pools = ((2, 2), (2, 2), (1, 2), (1, 2), (1, 2)),
         dropout: float = 0.0,
     ) -> None:
-        sizes, pools = _sizes(multiples, width), _fitted(pools, bands)
+        sizes, pools = _sizes(multiples, width), _fitted(pools, bands, keep_bands)
         super().__init__(_pooled([_conv_relu(i, o) for i, o in sizes], pools, dropout), [o for _, o in sizes], pools)

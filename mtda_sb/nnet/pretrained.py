@@ -66,7 +66,8 @@ def load_beats(
             "Set encoder_layers, encoder_width and encoder_heads to null, or start from hparams/mtda.yaml."
         )
     layers = layers or stored
-    encoder = BEATs(**settings | {"layers": layers, "residual_scale": (2 * stored) ** 0.25, "dropout": dropout})
+    settings |= {"layers": layers, "residual_scale": (2 * stored) ** 0.25, "dropout": dropout}
+    encoder = BEATs(**settings)
     try:
         converted = _convert(weights, stored)
         dropped = tuple(f"blocks.{index}." for index in range(layers, stored))

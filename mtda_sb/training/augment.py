@@ -21,7 +21,7 @@ class Mix(NamedTuple):
         return torch.lerp(values[self.partner], values, weight.to(values.dtype))
 
     def batch(self, batch: Batch) -> Batch:
-        return Batch(*map(self, batch))._replace(group=batch.group)
+        return Batch(*(self(values) for values in batch))._replace(group=batch.group)
 
 
 @dataclass

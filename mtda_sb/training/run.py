@@ -22,11 +22,12 @@ from speechbrain.utils.epoch_loop import EpochCounter
 from mtda_sb.config.datasets import locate_corpus
 from mtda_sb.config.overrides import check_recipe
 from mtda_sb.config.plan import FREE_KEYS, RUN_OPTIONS, Plan
-from mtda_sb.config.recipe import Recipe, entries
+from mtda_sb.config.recipe import Recipe, entries, node_of
 from mtda_sb.config.stages import stages
 from mtda_sb.data.batches import training_batches
 from mtda_sb.data.checks import load_corpus
 from mtda_sb.data.corpus import Corpus, fingerprint
+from mtda_sb.data.plain_yaml import compose
 from mtda_sb.energy import ENERGY_FILE, tracking_energy
 from mtda_sb.errors import UserError, some
 from mtda_sb.evaluation.held_out import HeldOut
@@ -199,7 +200,7 @@ def _identity(recipe: Recipe, plan: Plan, description: partial, corpus: Corpus) 
         "classes": list(corpus.classes),
         "corpus": {str(source.spec): fingerprint([source]) for source in corpus.train + corpus.valid},
         "aliases": corpus.aliases,
-        "model": _plain(entries(yaml.compose(blueprint.dump({"model": description})))["model"]),
+        "model": _plain(compose(blueprint.dump({"model": description}), "") or node_of(None))["model"],
         "setting": {key: _plain(recipe.nodes[key]) for key in sorted(keys)},
         "starting weights": plan.init_from
         and sha256(find_model(Path(plan.init_from).expanduser()) / WEIGHTS_FILE)[:16],
