@@ -52,8 +52,8 @@ opt_class: !name:torch.optim.Adam
   lr: !ref <lr>
   fused: true
 schedule: !new:mtda_sb.training.schedules.Schedule
-  warmup: !ref 50 / 300       # shares of the run
-  decay_from: !ref 100 / 300
+  warmup: 0.166667            # shares of the run: 50 and 100 epochs of 300
+  decay_from: 0.333333
 
 # ---- Losses and the mean teacher
 clip_weight: 1.0              # of the loss on clip tags; the loss on frames has weight 1

@@ -21,7 +21,7 @@ from mtda_sb.training.step import MeanTeacherStep
 
 ROOT = Path(__file__).parents[1]
 TINY = Path(__file__).with_name("tiny.yaml")
-PITCHES = {"low": 400, "<b>x</b>": 1500, "high": 4000}
+PITCHES = {"low": 300, "<b>x</b>": 1000, "high": 2400}
 HEADER = "filename\tonset\toffset\tevent_label\n"
 
 
@@ -59,12 +59,12 @@ def make_corpus(folder):
     sounds = [Sound(name, tone(hertz, seconds)) for name, hertz in PITCHES.items() for seconds in lengths]
     classes = {"home": {"low": "low", "<b>x</b>": "<b>x</b>"}, "park": {"high": "high", "low": "hum"}}
     levels = {"snr_db": (12, 24), "background_db": (-46, -38)}
-    mixings = {"home": Mixing(3, (1, 2), (0, 1), **levels), "park": Mixing(6, (2, 3), (0, 1), **levels)}
+    mixings = {"home": Mixing(3, (0, 2), (0, 1), **levels), "park": Mixing(6, (2, 3), (0, 1), **levels)}
     parts = [
         Part("train", "strong", "home", "strong", 30, 3),
         Part("train", "weak", "home", "weak", 6, 1),
         Part("train", "unlabeled", "home", "unlabeled", 6, 1),
-        Part("train", "soft", "park", "soft", 8, 1),
+        Part("train", "soft", "park", "soft", 12, 1),
         Part("valid", "home", "home", "strong", 8),
         Part("valid", "park", "park", "soft", 3),
         Part("test", "home", "home", "strong", 8),

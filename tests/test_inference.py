@@ -44,7 +44,7 @@ def recording(tmp_path):
 
 def assert_events(found, expected, tolerance):
     assert found.event_label.tolist() == [event[2] for event in expected]
-    np.testing.assert_allclose(found[["onset", "offset"]], [event[:2] for event in expected], atol=tolerance)
+    np.testing.assert_allclose(found[["onset", "offset"]], [list(event[:2]) for event in expected], atol=tolerance)
 
 
 def test_an_event_across_a_window_boundary_is_one_event(steady, recording):

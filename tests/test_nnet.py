@@ -21,6 +21,7 @@ from mtda_sb.nnet.encoder import TokenGrid
 from mtda_sb.nnet.features import LogMel
 from mtda_sb.nnet.fusion import DBMF, ActNet, LateFusion
 from mtda_sb.nnet.gated_pool import gated_pool
+from mtda_sb.nnet.gru import run_bigru
 from mtda_sb.nnet.head import BiGRUHead
 from mtda_sb.nnet.layers import Dropout
 from mtda_sb.nnet.model import DualBranchSED
@@ -42,6 +43,7 @@ def seeded():
 
 @pytest.fixture(scope="module")
 def checkpoint(tmp_path_factory):
+    torch.manual_seed(0)
     return write_random_checkpoint(tmp_path_factory.mktemp("beats") / "beats.pt", **SMALL)
 
 
@@ -153,7 +155,10 @@ def test_dbmf_follows_equations_6_to_10():
 def test_outputs_and_gradients_match_the_plain_implementation(checkpoint, monkeypatch, tuned, train_encoder):
     monkeypatch.setattr(fast, "_enabled", tuned and fast._enabled)
     monkeypatch.setattr(fast, "SMALLEST_PRODUCT", 2**16)
+    monkeypatch.setattr(fast, "WIDEST_KEPT", 256)
     ours = wake(model_on(checkpoint, train_encoder=train_encoder))
+    for adapter in ours.adapters:  # at a ReLU's kink, rounding would decide whether a unit has a gradient
+        adapter.branches[0][0].bias.data = torch.tensor([-4.0, 4.0]).repeat(256)
     plain, wav = PlainModel(ours, checkpoint).train(), 0.1 * torch.randn(2, ours.window_samples)
     prediction, (logits, clips) = ours(wav), plain(wav)
     assert (
@@ -239,6 +244,14 @@ def test_the_fused_block_tail_with_dropout(channels, pool):
     direction = torch.randn_like(plain)
     assert error(ours.detach(), plain.detach()) < 1e-5
     assert max(map(error, *(torch.autograd.grad(out, inputs, direction) for out in (ours, plain)))) < 1e-5
+
+
+@pytest.mark.parametrize("batch", [1, 3])
+def test_the_gru_is_pytorchs(batch):
+    gru, x = torch.nn.GRU(5, 7, 2, batch_first=True, bidirectional=True), torch.randn(batch, 11, 5, requires_grad=True)
+    outputs, direction = (run_bigru(gru, x), gru(x)[0]), torch.randn(batch, 11, 14)
+    assert error(*(out.detach() for out in outputs)) < 1e-5
+    assert max(map(error, *(torch.autograd.grad(out, [x, *gru.parameters()], direction) for out in outputs))) < 1e-5
 
 
 def test_dropout_drops_its_share_and_keeps_the_mean():

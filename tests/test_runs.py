@@ -240,7 +240,7 @@ def test_a_study_continues_after_an_interruption(corpus, tmp_path, monkeypatch):
 
 
 def test_submit(run, corpus, detector, tmp_path):
-    from sed_scores_eval.io import read_sed_scores
+    from sed_scores_eval.base_modules.io import read_sed_scores
 
     train(corpus, tmp_path / "second", "--track_energy", "--skip_test", files=["crnn"])
     third, audio = shutil.copytree(run / "model", tmp_path / "third"), corpus.parent / "test/home"

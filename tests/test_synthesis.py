@@ -94,4 +94,4 @@ def test_esc10_from_class_folders_or_from_the_repository(real_data, tmp_path):
     assert shape[:4] == [("strong", 400, 10), ("weak", 150, 10), ("unlabeled", 400, 10), ("soft", 50, 60)]
     assert shape[4:] == [("strong", 150, 10), ("soft", 15, 60), ("strong", 300, 10), ("soft", 30, 60)]
     # The benchmark is fixed: these counts change only if the mixing does.
-    assert [sum(len(each.events) for each in source.recordings) for source in corpus.test] == [0, 0]
+    assert [sum(len(each.events) for each in source.recordings) for source in corpus.test] == [550, 1291]

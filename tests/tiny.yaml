@@ -2,7 +2,7 @@
 encoder_layers: 2
 encoder_width: 16
 encoder_heads: 2
-mel_bands: 16
+mel_bands: 32
 cnn_width: 32
 fusion_width: 16
 late_fusion_width: 32

@@ -24,9 +24,12 @@ FREE_KEYS = {
     *("micro_batch_size", "checkpoint_activations", "encoder_cache", "encoder_cache_gib", "distributed_backend"),
     *(option for option in RUN_OPTIONS if option != "max_grad_norm"),
 }
-WHOLE_FROM = dict.fromkeys(
-    ["number_of_epochs", "steps_per_epoch", "batch_size", "micro_batch_size"], 1
-) | dict.fromkeys(["seed", "num_workers", "nonfinite_patience", "ckpt_interval_steps"], 0)
+COUNTS = (
+    *("number_of_epochs", "steps_per_epoch", "batch_size", "micro_batch_size", "sample_rate", "mel_bands"),
+    *("cnn_width", "cnn_bands", "fusion_width", "fusion_heads", "late_fusion_width", "gru_width", "gru_layers"),
+    *("encoder_layers", "encoder_width", "encoder_heads"),
+)
+WHOLE_FROM = dict.fromkeys(COUNTS, 1) | {"seed": 0, "num_workers": 0, "nonfinite_patience": 0, "ckpt_interval_steps": 0}
 POSITIVE = ("frame_seconds", "window_seconds", "max_grad_norm", "layer_decay", "encoder_cache_gib")
 NOT_NEGATIVE = (
     "lr",
@@ -38,7 +41,16 @@ NOT_NEGATIVE = (
     "ckpt_interval_minutes",
 )
 SHARES = ("ema_decay", "interpolation_share", "dropout")
-OPTIONAL = ("micro_batch_size", "cnn_lr", "adapter_lr", "encoder_lr", "ema_decay")
+OPTIONAL = (
+    "encoder_layers",
+    "encoder_width",
+    "encoder_heads",
+    "micro_batch_size",
+    "cnn_lr",
+    "adapter_lr",
+    "encoder_lr",
+    "ema_decay",
+)
 
 
 @dataclass(frozen=True)

@@ -89,17 +89,19 @@ class Labels:
             annotation.tags = list(dict.fromkeys(tag for cell in annotation.tags for tag in tags[cell]))
 
 
-def fit_to_duration(annotation: Annotation, duration: float) -> list[Event]:
-    """The events, with offsets clipped to the recording. An onset past its end is an error."""
+def fit_to_duration(annotation: Annotation, duration: float, slack: float = 0.0) -> list[Event]:
+    """The events, with offsets clipped if they pass the end by more than `slack`. An onset past it is an error."""
     late = [
         f"{annotation.file}, line {line}: the onset {event.onset:g} s is past the end of the recording "
         f"({duration:g} s). Times must be seconds from the start of this recording."
         for event, line in zip(annotation.events, annotation.lines, strict=True)
-        if event.onset >= duration
+        if event.onset >= duration + slack
     ]
     if late:
         raise UserError("\n".join(late))
-    return [event if event.offset <= duration else event._replace(offset=duration) for event in annotation.events]
+    return [
+        event if event.offset <= duration + slack else event._replace(offset=duration) for event in annotation.events
+    ]
 
 
 def merge_events(events: Iterable[Event]) -> list[Event]:

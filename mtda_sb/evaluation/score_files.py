@@ -19,6 +19,8 @@ from mtda_sb.evaluation.reference import Reference
 from mtda_sb.files import write_text
 
 logger = logging.getLogger(__name__)
+# A durations table is rounded, and DCASE's published figures keep the offsets that pass it by this much.
+TABLE_SLACK = 0.2
 
 
 def file_stems(names: Sequence[str]) -> dict[str, str]:
@@ -95,10 +97,10 @@ def load_for_evaluation(
         labels.split_tags(classes)
         raise_any(labels.problems)
     durations = _durations(list(annotations), durations_path, audio_folder)
-    # Durations tables are often rounded down. Labels are not cut short where the scores go on.
-    ends = {name: max(durations[name], scores[name].duration) for name in annotations}
+    slack = TABLE_SLACK if durations_path else 0.0
     events = {
-        name: fit_to_duration(annotation, ends[name]) + [Event(0.0, durations[name], t) for t in annotation.tags]
+        name: fit_to_duration(annotation, durations[name], slack)
+        + [Event(0.0, durations[name], t) for t in annotation.tags]
         for name, annotation in annotations.items()
     }
     for name in wanted or sorted({event.label for rows in events.values() for event in rows}):

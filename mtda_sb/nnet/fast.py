@@ -4,7 +4,7 @@ PyTorch's float32 `linear` calls MKL, which is about half as fast as oneDNN on A
 operator takes over on other devices, types and PyTorch builds, under autocast, and during export.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -13,7 +13,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 ACTIVATIONS = {"none": lambda x: x, "relu": F.relu, "gelu": F.gelu}
-SMALLEST_PRODUCT = 2**23  # multiply-adds below which oneDNN's set-up costs more than it saves
+SMALLEST_PRODUCT = 2**22  # multiply-adds below which oneDNN's set-up costs more than it saves
+WIDEST_KEPT = 2048  # hidden layers of this width and more are recomputed
 
 
 def _onednn(x: Tensor, weight: Tensor, bias: Tensor | None = None, activation: str = "none") -> Tensor:
@@ -54,8 +55,18 @@ def applies(x: Tensor) -> bool:
     )
 
 
+def _gradients(grad: Tensor, x: Tensor, weight: Tensor, needed: Sequence[bool]) -> tuple[Tensor | None, ...]:
+    """Of x @ weight.T + bias, for x, the weight and the bias. The private operator has none of its own."""
+    grad, grad_weight = grad.contiguous(), None
+    if needed[1] and min(weight.shape) < 64:
+        grad_weight = grad.t() @ x
+    elif needed[1]:  # oneDNN copies its first operand when it is transposed, so that is the narrower one
+        grad_weight = _onednn(x.t(), grad.t()).t() if x.shape[1] < grad.shape[1] else _onednn(grad.t(), x.t())
+    return _onednn(grad, weight.t()) if needed[0] else None, grad_weight, grad.sum(0) if needed[2] else None
+
+
 class _Product(torch.autograd.Function):
-    """[rows, in] x [out, in] -> [rows, out]. The private operator has no gradient of its own."""
+    """[rows, in] x [out, in] -> [rows, out]"""
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
@@ -65,19 +76,30 @@ class _Product(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         x, weight = ctx.saved_tensors
-        grad_weight = None
-        if ctx.needs_input_grad[1]:
-            if min(weight.shape) < 128:
-                grad_weight = grad.t() @ x
-            else:  # oneDNN copies its first operand when it is transposed, so that is the narrower one
-                grad = grad.contiguous()
-                narrow_input = x.shape[1] < grad.shape[1]
-                grad_weight = _onednn(x.t(), grad.t()).t() if narrow_input else _onednn(grad.t(), x.t())
-        return (
-            _onednn(grad, weight.t()) if ctx.needs_input_grad[0] else None,
-            grad_weight,
-            grad.sum(0) if ctx.needs_input_grad[2] else None,
-        )
+        return _gradients(grad, x, weight, ctx.needs_input_grad)
+
+
+class _TwoLayers(torch.autograd.Function):
+    """Linear, activation, Linear. The hidden layer is computed again in the backward pass, not kept."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, x: Tensor, up: Tensor, up_bias: Tensor, down: Tensor, bias: Tensor, activation: str
+    ) -> Tensor:
+        ctx.save_for_backward(x, up, up_bias, down)
+        ctx.activation = activation
+        return _onednn(_onednn(x, up, up_bias, activation), down, bias)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        x, up, up_bias, down = ctx.saved_tensors
+        before = _onednn(x, up, up_bias).requires_grad_()
+        with torch.enable_grad():
+            hidden = ACTIVATIONS[ctx.activation](before)
+        grad_hidden, *of_down = _gradients(grad, hidden.detach(), down, (True, *ctx.needs_input_grad[3:5]))
+        assert grad_hidden is not None
+        (grad_before,) = torch.autograd.grad(hidden, before, grad_hidden)
+        return *_gradients(grad_before, x, up, ctx.needs_input_grad), *of_down, None
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, activation: str = "none") -> Tensor:
@@ -102,3 +124,11 @@ class Linear(nn.Linear):
 
     def forward(self, x: Tensor) -> Tensor:
         return linear(x, self.weight, self.bias, self.activation)
+
+
+def two_layers(x: Tensor, up: Linear, down: Linear) -> Tensor:
+    """down(up(x)). At BEATs' size, these hidden layers are nearly half of what a training step would keep."""
+    if not (applies(x) and torch.is_grad_enabled() and up.out_features >= WIDEST_KEPT):
+        return down(up(x))
+    rows = _TwoLayers.apply(x.flatten(0, -2).contiguous(), up.weight, up.bias, down.weight, down.bias, up.activation)
+    return rows.unflatten(0, x.shape[:-1])

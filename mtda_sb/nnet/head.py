@@ -5,6 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from mtda_sb.nnet.gru import run_bigru
 from mtda_sb.nnet.layers import Dropout
 
 
@@ -36,7 +37,7 @@ class BiGRUHead(nn.Module):
 
     def forward(self, x: Tensor, class_mask: Tensor | None = None, frame_mask: Tensor | None = None) -> Prediction:
         """x: [batch, frames, size]; class_mask: [batch, classes]; frame_mask: [batch, frames], 0 in padding."""
-        embeddings = self.gru(x)[0]
+        embeddings = run_bigru(self.gru, x)
         x = self.dropout(embeddings)
         logits, attention = self.classify(x), self.attention(x)
         if class_mask is not None:

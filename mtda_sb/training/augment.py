@@ -31,6 +31,10 @@ class Mixup:
     probability: float = 0.5
     alpha: float = 0.2
 
+    def __post_init__(self) -> None:
+        if not (0 <= self.probability <= 1 and self.alpha > 0):
+            raise ValueError("mixup needs a probability from 0 to 1, and an alpha above 0")
+
     def draw(self, batch: Batch, unlabelled: bool = False) -> Mix:
         partner = torch.arange(len(batch.wav), device=batch.wav.device)
         eligible = (batch.timed > 0) | batch.tag_weight.any(1) | unlabelled

@@ -25,6 +25,10 @@ class Schedule:
     floor: float = 0.0
     half_wave: bool = False
 
+    def __post_init__(self) -> None:
+        if not all(0 <= share <= 1 for share in (self.warmup, self.decay_from, self.floor)):
+            raise ValueError("a schedule's warmup, decay_from and floor are shares, from 0 to 1")
+
     def ramp(self, progress: float) -> float:
         """Scales the consistency loss too."""
         return math.exp(-5 * (1 - progress / self.warmup) ** 2) if progress < self.warmup else 1.0
