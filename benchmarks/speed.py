@@ -26,6 +26,7 @@ from mtda_sb.config.plan import RUN_OPTIONS
 from mtda_sb.data.batches import training_batches
 from mtda_sb.data.checks import load_corpus
 from mtda_sb.data.windows import Batch
+from mtda_sb.inference.pipeline import Pipeline
 from mtda_sb.inference.submission import multiply_accumulates
 from mtda_sb.nnet import fast
 from mtda_sb.training.allocator import keep_freed_memory
@@ -118,22 +119,26 @@ def peak_gib(checkpoint: Path, size: int, side: str, repeats: int = 2) -> float:
 def inference(checkpoint: Path, rounds: int) -> dict[str, float]:
     ours = make_brain(["mtda", f"--beats_checkpoint={checkpoint}"]).student.eval()
     plain, stock = PlainModel(ours, checkpoint).to(DEVICE).eval(), BEATs(str(checkpoint)).to(DEVICE)
-    wav, lengths = random_batch(ours, 1).wav, torch.ones(1, device=DEVICE)
+    size = Pipeline(ours, ours, DEVICE).batch_size  # as in `detect`
+    wav, lengths = random_batch(ours, size).wav, torch.ones(size, device=DEVICE)
     x, weight = torch.randn(2048, 768, device=DEVICE), torch.randn(3072, 768, device=DEVICE)
     products = [partial(product, x, weight) for product in (fast.linear, torch.nn.functional.linear)]
     passes = [partial(ours.encoder, wav), partial(stock, wav, lengths), partial(ours, wav), partial(plain, wav)]
-    beats, stock_beats, whole, plain_whole, *multiplying = in_turns(rounds, *passes, *products)
+    passes.append(partial(ours, wav[:1]))
+    beats, stock_beats, whole, plain_whole, alone, *multiplying = in_turns(rounds, *passes, *products)
     ceiling, flops = 2 * x.numel() * len(weight) / min(multiplying), 2 * multiply_accumulates(ours, wav)
     return {
         "ceiling_gflops": ceiling / 1e9,
         "stock_ceiling_gflops": 2 * x.numel() * len(weight) / multiplying[1] / 1e9,
-        "inference_gflop": flops / 1e9,
-        "beats_seconds": beats,
+        "inference_batch": size,
+        "gflop_per_clip": flops / size / 1e9,
+        "beats_seconds_per_clip": beats / size,
         "beats_speedup": stock_beats / beats,
         "beats_error": relative_error(ours.encoder(wav), stock(wav, lengths)[0]),
-        "inference_seconds": whole,
+        "inference_seconds_per_clip": whole / size,
         "inference_speedup": plain_whole / whole,
         "inference_over_floor": whole / (flops / ceiling),
+        "one_clip_over_floor": alone / (flops / size / ceiling),
         "inference_error": relative_error(ours(wav).logits, plain(wav)[0]),
     }
 
@@ -180,7 +185,8 @@ def waiting(checkpoint: Path, rounds: int) -> dict[str, float]:
     brain.fit(
         EpochCounter(1), training_batches(corpus, brain.student, recipe["batch_size"], 60, 0, recipe["num_workers"])
     )
-    return {"small_data_wait_share": brain.waiting_seconds / brain.training_seconds}
+    share = brain.waiting_seconds / brain.training_seconds
+    return {"small_step_with_data_seconds": brain.training_seconds / brain.batches_seen, "small_data_wait_share": share}
 
 
 def paper_batch(checkpoint: Path, rounds: int) -> dict[str, float]:
@@ -205,7 +211,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         os.environ["MTDA_SB_CACHE"] = folder
         checkpoint = write_random_checkpoint(Path(folder, "beats.pt"))
-        for name in arguments.only:
+        for name in dict.fromkeys(arguments.only):
             results |= PARTS[name](checkpoint, arguments.rounds)
     lines = (
         f"{key:24} {value:.3g}" if isinstance(value, float) else f"{key:24} {value}" for key, value in results.items()

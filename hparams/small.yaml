@@ -23,7 +23,7 @@ number_of_epochs: 10
 steps_per_epoch: 150
 batch_size: 8
 micro_batch_size: null
-num_workers: 0
+num_workers: 1
 lr: 0.003
 adapter_lr: 0.001
 encoder_lr: 0.001

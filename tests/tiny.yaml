@@ -16,3 +16,4 @@ decoder: adaptive_median
 report: false
 noprogressbar: true
 device: cpu
+num_workers: 0
