@@ -31,7 +31,7 @@ from mtda_sb.inference.submission import multiply_accumulates
 from mtda_sb.nnet import fast
 from mtda_sb.training.allocator import keep_freed_memory
 from mtda_sb.training.brain import MeanTeacherBrain
-from mtda_sb.training.run import BRAIN_KEYS
+from mtda_sb.training.settings import BRAIN_KEYS
 from mtda_sb.training.step import MeanTeacherStep
 
 DEVICE = "cuda:0" if torch.cuda.is_available() else "cpu"

@@ -16,7 +16,7 @@ from mtda_sb.data.batches import training_batches
 from mtda_sb.data.checks import load_corpus
 from mtda_sb.data.synthesis import Mixing, Part, Sound, write_corpus
 from mtda_sb.training import run as training
-from mtda_sb.training.brain import MeanTeacherBrain
+from mtda_sb.training.settings import BRAIN_KEYS
 from mtda_sb.training.step import MeanTeacherStep
 
 ROOT = Path(__file__).parents[1]
@@ -119,7 +119,7 @@ def make_brain(corpus_file, *words, files=()):
     corpus = load_corpus(corpus_file)
     recipe = read_command(list(map(str, ["small", TINY, *files, *words]))).replaced(class_count=len(corpus.classes))
     torch.manual_seed(0)
-    model, hparams = wake(recipe["model"]), recipe.load(training.BRAIN_KEYS)
+    model, hparams = wake(recipe["model"]), recipe.load(BRAIN_KEYS)
     options = {key: hparams.pop(key) for key in RUN_OPTIONS}
     brain = MeanTeacherStep({"model": model}, hparams.pop("opt_class"), hparams, options)
     brain.init_optimizers()

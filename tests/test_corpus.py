@@ -147,7 +147,7 @@ def test_check_counts(corpus, capsys):
 
 def test_check_and_evaluate_import_no_torch(corpus):
     code = (
-        "import sys; from mtda_sb.cli.main import main; import mtda_sb.evaluation.score_files, mtda_sb.evaluation.metrics;"
+        "import sys; from mtda_sb.cli.main import main; from mtda_sb.evaluation import metrics, score_files;"
         "assert main(['check', sys.argv[1]]) == 0; assert not {'torch', 'speechbrain'} & set(sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", code, corpus], capture_output=True).returncode == 0

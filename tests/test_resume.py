@@ -150,13 +150,22 @@ def test_a_full_disk_loses_nothing(command, tmp_path, monkeypatch, capsys, modul
 
 def test_a_failed_test_keeps_the_model_and_a_rerun_only_tests(corpus, tmp_path, monkeypatch):
     measure = HeldOut.measure
+
+    def fail_on_the_test(self, *rest):
+        return 1 / 0 if self.split == "test" else measure(self, *rest)
+
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(HeldOut, "measure", lambda self, *rest: 1 / 0 if self.split == "test" else measure(self, *rest))
+        patch.setattr(HeldOut, "measure", fail_on_the_test)
         train(corpus, tmp_path)
     assert SoundEventDetector.from_hparams(tmp_path / "model").classes and not results_of(tmp_path)["finished"]
     before = last_weights(tmp_path)
     assert train(corpus, tmp_path)["test"]
     assert_same(last_weights(tmp_path), before)
+    model = (tmp_path / "model/model.safetensors").read_bytes()
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(HeldOut, "measure", fail_on_the_test)
+        train(corpus, tmp_path, "--number_of_epochs", 9)
+    assert (tmp_path / "model/model.safetensors").read_bytes() == model and results_of(tmp_path)["steps"] == 2
 
 
 def test_bf16_trains(corpus, tmp_path):

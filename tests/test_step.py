@@ -99,7 +99,7 @@ def test_the_papers_schedule():
 
 
 def test_each_part_has_its_rate_and_clipping_covers_all(corpus):
-    rates = "--encoder_lr 0.008 --layer_decay 0.5 --cnn_lr 0.3 --adapter_lr 0.2".split()
+    rates = ["--encoder_lr", "0.008", "--layer_decay", "0.5", "--cnn_lr", "0.3", "--adapter_lr", "0.2"]
     brain, batches = make_brain(corpus, *rates, *SGD, "--max_grad_norm", 0.01)
     rate = {id(weight): group["peak_lr"] for group in brain.optimizer.param_groups for weight in group["params"]}
     model = brain.student

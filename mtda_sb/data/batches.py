@@ -8,13 +8,20 @@ from functools import lru_cache
 
 import numpy as np
 import torch
-from speechbrain.utils.distributed import get_rank, is_distributed_initialized
+from speechbrain.utils.distributed import is_distributed_initialized
 from torch.utils.data import DataLoader, Sampler
 
 from mtda_sb.data.corpus import Corpus
 from mtda_sb.data.windows import Clock, WindowDataset
 
 logger = logging.getLogger(__name__)
+
+
+def rank_and_size() -> tuple[int, int]:
+    """This process's number, and how many there are."""
+    return (
+        (torch.distributed.get_rank(), torch.distributed.get_world_size()) if is_distributed_initialized() else (0, 1)
+    )
 
 
 def quotas(wanted: Sequence[int | None], batch_size: int) -> list[int]:
@@ -55,9 +62,7 @@ class QuotaSampler(Sampler[list[tuple[int, float]]]):
         self.steps_per_epoch, self.seed, self.on_grid = steps_per_epoch, seed, on_grid
         self.window_seconds = dataset.window_seconds
         self.numbers = range(steps_per_epoch)
-        distributed = is_distributed_initialized()
-        self.rank: int = get_rank() if distributed else 0
-        self.world_size = torch.distributed.get_world_size() if distributed else 1
+        self.rank, self.world_size = rank_and_size()
         self._slots = []  # per source: (recording number, slot number, latest start)
         first = 0
         for source in corpus.train:

@@ -3,11 +3,9 @@
 import logging
 import os
 import sys
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-
-from tqdm import tqdm
 
 from mtda_sb.data.audio import find_audio
 from mtda_sb.data.labels import Event
@@ -22,7 +20,7 @@ from mtda_sb.inference.detections import Detection, detect_each
 from mtda_sb.inference.detector import SoundEventDetector
 from mtda_sb.inference.journal import Journal
 from mtda_sb.inference.outputs import HEADER, RECORDING_FORMATS, TABLE_FORMATS, event_row
-from mtda_sb.inference.pipeline import Piece
+from mtda_sb.inference.pipeline import with_progress
 from mtda_sb.nnet.weights import weights_hash
 
 logger = logging.getLogger(__name__)
@@ -53,16 +51,6 @@ def name_recordings(inputs: Sequence[Path]) -> dict[str, Path]:
         common = os.path.commonpath(list(named))
         named = {path: path.relative_to(common).as_posix() for path in named}
     return {name: path for path, name in named.items()}
-
-
-def with_progress(pieces: Iterable[Piece], files: int, frame_seconds: float) -> Iterator[Piece]:
-    seconds = 0.0
-    with tqdm(total=files, unit="file", delay=1, leave=False, disable=None, miniters=0) as progress:
-        for piece in pieces:
-            seconds += len(piece.frames) * frame_seconds
-            progress.set_postfix_str(f"{seconds / 60:.1f} min of audio", refresh=False)
-            progress.update(piece.duration is not None or piece.error is not None)
-            yield piece
 
 
 class DetectJob:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
+from tqdm import tqdm
 
 from mtda_sb.data.audio import Resampler, open_audio, read_blocks
 from mtda_sb.data.windows import Clock
@@ -120,3 +121,13 @@ class Pipeline:
 
     def score(self, recordings: Mapping[str, Path | Samples]) -> dict[str, FrameScores]:
         return dict(self.whole(self.pieces(recordings)))
+
+
+def with_progress(pieces: Iterable[Piece], files: int, frame_seconds: float) -> Iterator[Piece]:
+    seconds = 0.0
+    with tqdm(total=files, unit="file", delay=1, leave=False, disable=None, miniters=0) as progress:
+        for piece in pieces:
+            seconds += len(piece.frames) * frame_seconds
+            progress.set_postfix_str(f"{seconds / 60:.1f} min of audio", refresh=False)
+            progress.update(piece.duration is not None or piece.error is not None)
+            yield piece

@@ -12,9 +12,9 @@ from mtda_sb.energy import ENERGY_FILE, tracking_energy
 from mtda_sb.errors import UserError
 from mtda_sb.evaluation.score_files import file_stems, write_scores
 from mtda_sb.files import new_folder, require_empty, write_json
-from mtda_sb.inference.detect_files import name_recordings, with_progress
+from mtda_sb.inference.detect_files import name_recordings
 from mtda_sb.inference.detector import SoundEventDetector
-from mtda_sb.inference.pipeline import Track
+from mtda_sb.inference.pipeline import Track, with_progress
 from mtda_sb.nnet.fast import public_operators
 
 CLIP_SECONDS = 10

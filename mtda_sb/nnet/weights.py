@@ -16,6 +16,11 @@ def changing_weights(model: nn.Module) -> dict[str, Tensor]:
     return {name: value for name, value in model.state_dict().items() if name not in frozen}
 
 
+def running_statistics(model: nn.Module) -> list[Tensor]:
+    """BatchNorm's means, variances and counts."""
+    return [value for name, value in model.named_buffers() if "running_" in name or "num_batches" in name]
+
+
 def weights_hash(weights: Mapping[str, Tensor]) -> str:
     digest = hashlib.sha256()
     for name, value in sorted(weights.items()):

@@ -15,11 +15,11 @@ from mtda_sb.evaluation.held_out import HeldOut
 from mtda_sb.evaluation.metrics import Scores
 from mtda_sb.evaluation.score_files import write_score_folder
 from mtda_sb.evaluation.tuning import decode_all, tune_decoder
-from mtda_sb.files import new_folder, write_json, write_text
+from mtda_sb.files import new_folder, write_json
 from mtda_sb.inference.blueprint import Blueprint
 from mtda_sb.inference.inspection import look_inside
 from mtda_sb.inference.model_card import model_card
-from mtda_sb.inference.model_folder import CARD_FILE, StoredModel, load_model, save_model
+from mtda_sb.inference.model_folder import StoredModel, save_model
 from mtda_sb.inference.pipeline import Pipeline
 from mtda_sb.training.processes import score_sources
 from mtda_sb.training.run_folder import RESULTS_FILE
@@ -72,21 +72,22 @@ def finish(
         "finished": False,
     }
 
-    def store() -> None:
-        save_model(model_folder, stored, model_card(stored, results))
-        write_json(folder / RESULTS_FILE, results)
+    def store_the_first() -> None:
+        """A failing test must cost neither this model nor an earlier one, which stays until the test has run."""
+        if not model_folder.exists():
+            save_model(model_folder, stored, model_card(stored, results))
+            write_json(folder / RESULTS_FILE, results)
 
-    run_on_main(store)
+    run_on_main(store_the_first)
     kept = {"valid": raw}
     if corpus.test and not skip_test:
-        logger.info("Testing %s.", model_folder)
+        logger.info("Testing.")
         held_out = HeldOut(corpus, "test", frame_seconds)
-        stored = load_model(model_folder, trust=True)  # what is tested is what users get
-        kept["test"] = raw = score_held_out(stored.network, held_out, device)
-        results = {"test": held_out.measure(raw, stored.decoder), **results}
+        kept["test"] = raw = score_held_out(network, held_out, device)
+        results = {"test": held_out.measure(raw, decoder), **results}
     results["finished"] = True
     if if_main_process():
-        write_text(model_folder / CARD_FILE, model_card(stored, results))
+        save_model(model_folder, stored, model_card(stored, results))
         if model_folder != folder:
             with new_folder(folder / "scores") as scores_folder:
                 for split, sources in kept.items():

@@ -10,9 +10,10 @@ import torch
 from speechbrain.utils.distributed import is_distributed_initialized
 from torch import distributed, nn
 
+from mtda_sb.data.batches import rank_and_size
 from mtda_sb.decoding.scores import FrameScores
-from mtda_sb.inference.detect_files import with_progress
-from mtda_sb.inference.pipeline import Pipeline
+from mtda_sb.inference.pipeline import Pipeline, with_progress
+from mtda_sb.nnet.weights import running_statistics
 
 
 def in_any_process(flags: list[bool], device: str) -> list[bool]:
@@ -25,14 +26,13 @@ def in_any_process(flags: list[bool], device: str) -> list[bool]:
 
 def share_statistics(model: nn.Module) -> None:
     """Give every process the first one's BatchNorm statistics."""
-    for name, buffer in model.named_buffers() if is_distributed_initialized() else ():
-        if "running_" in name or "num_batches" in name:
-            distributed.broadcast(buffer, 0)
+    for buffer in running_statistics(model) if is_distributed_initialized() else ():
+        distributed.broadcast(buffer, 0)
 
 
 def score_sources(pipeline: Pipeline, sources: Mapping[str, Mapping[str, Path]]) -> dict[str, dict[str, FrameScores]]:
     """Scores by source and recording. Each process scores a share, and all get the whole."""
-    rank, size = (distributed.get_rank(), distributed.get_world_size()) if is_distributed_initialized() else (0, 1)
+    rank, size = rank_and_size()
     scores = {}
     for source, recordings in sources.items():
         share = dict(list(recordings.items())[rank::size])

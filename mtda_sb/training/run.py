@@ -1,10 +1,8 @@
 """From a recipe to a finished run."""
 
-import hashlib
 import logging
 import os
 from contextlib import ExitStack
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,44 +19,32 @@ from speechbrain.utils.epoch_loop import EpochCounter
 
 from mtda_sb.config.datasets import locate_corpus
 from mtda_sb.config.overrides import check_recipe
-from mtda_sb.config.plan import FREE_KEYS, RUN_OPTIONS, Plan
-from mtda_sb.config.recipe import Recipe, entries, node_of
+from mtda_sb.config.plan import RUN_OPTIONS, Plan
+from mtda_sb.config.recipe import Recipe
 from mtda_sb.config.stages import stages
 from mtda_sb.data.batches import training_batches
 from mtda_sb.data.checks import load_corpus
-from mtda_sb.data.corpus import Corpus, fingerprint
-from mtda_sb.data.plain_yaml import compose
+from mtda_sb.data.corpus import Corpus
 from mtda_sb.energy import ENERGY_FILE, tracking_energy
-from mtda_sb.errors import UserError, some
+from mtda_sb.errors import UserError
 from mtda_sb.evaluation.held_out import HeldOut
 from mtda_sb.evaluation.tuning import check_family
-from mtda_sb.files import read_json, sha256, write_text
-from mtda_sb.inference import blueprint
+from mtda_sb.files import read_json, write_text
 from mtda_sb.inference.detector import check_device
 from mtda_sb.inference.model_folder import (
-    WEIGHTS_FILE,
     build_network,
-    find_model,
-    load_strictly,
-    read_weights,
-    stored_classes,
 )
 from mtda_sb.training import checkpoints
 from mtda_sb.training.allocator import keep_freed_memory
 from mtda_sb.training.brain import MeanTeacherBrain
 from mtda_sb.training.finish import finish
+from mtda_sb.training.identity import identity_of, recipe_hash
 from mtda_sb.training.logs import TrainingLog
 from mtda_sb.training.run_folder import RECIPE_FILE, RESULTS_FILE, claim, register
-from mtda_sb.training.settings import StepSettings
+from mtda_sb.training.settings import BRAIN_KEYS, READ_KEYS, StepSettings
+from mtda_sb.training.warm_start import warm_start
 
 logger = logging.getLogger(__name__)
-BRAIN_KEYS = (*StepSettings.names(), *RUN_OPTIONS, "opt_class")
-READ_KEYS = (*Plan.names(), *BRAIN_KEYS, "model", "second_stage")
-
-
-def recipe_hash(recipe: Recipe) -> str:
-    """Tells a study whether a finished run was made by this very recipe."""
-    return hashlib.sha256(recipe.text().encode()).hexdigest()[:16]
 
 
 def checked_stages(recipe: Recipe) -> list[tuple[Recipe, Plan]]:
@@ -103,7 +89,7 @@ def _run_stage(
     unbuilt = yaml.MappingNode(model_node.tag.replace("!new:", "!name:"), model_node.value)
     torch.manual_seed(plan.seed)
     description, network = build_network(recipe.replaced(model=unbuilt)["model"])
-    teacher_weights = _initialise(network, Path(plan.init_from).expanduser(), corpus) if plan.init_from else None
+    teacher_weights = warm_start(network, Path(plan.init_from).expanduser(), corpus) if plan.init_from else None
     hparams = recipe.load(BRAIN_KEYS)
     options = {key: hparams.pop(key) for key in RUN_OPTIONS} | {"device": device}
     if options["precision"] == "fp16" and device == "cpu":
@@ -112,7 +98,7 @@ def _run_stage(
         options["ckpt_interval_minutes"] = 0
 
     places = {"corpus": str(corpus.path.resolve()), "data_folder": str(root.resolve())}
-    run_on_main(register, [folder, _identity(recipe, plan, description, corpus), places])
+    run_on_main(register, [folder, identity_of(recipe, plan, description, corpus), places])
     run_on_main(write_text, [folder / RECIPE_FILE, recipe.text()])
     log = TrainingLog(folder) if if_main_process() else None
     checkpointer = checkpoints.AtomicCheckpointer(folder / "checkpoints")
@@ -158,52 +144,3 @@ def _run_stage(
         return earlier
     family = plan.decoder if is_last else "adaptive_median"
     return finish(folder, description, network, corpus, facts, family, device, plan.skip_test, plan.report)
-
-
-def _initialise(network: torch.nn.Module, run: Path, corpus: Corpus) -> dict[str, torch.Tensor] | None:
-    """Start from a finished run's best student, and return its teacher. A bare model folder serves as both."""
-    folder = find_model(run)
-    if differing := sorted({*stored_classes(folder)} ^ {*corpus.classes}):
-        raise UserError(f"{run} was trained on other classes. It differs from this corpus in {some(differing)}.")
-    whole = read_weights(folder / WEIGHTS_FILE)
-    best = (
-        checkpoints.best(checkpoints.AtomicCheckpointer(run / "checkpoints"))
-        if (run / "checkpoints").is_dir()
-        else None
-    )
-    own = {
-        name: whole | read_weights(best.paramfiles[name])
-        for name in ("student", "teacher")
-        if best and name in best.paramfiles
-    }
-    load_strictly(network, own.get("student", whole), folder / WEIGHTS_FILE)
-    return own.get("teacher")
-
-
-def _plain(node: yaml.Node) -> Any:
-    """A node as JSON, for comparing two recipes key by key."""
-    if isinstance(node, yaml.SequenceNode):
-        return [_plain(item) for item in node.value]
-    tag = {"class": node.tag.partition(":")[2]} if node.tag.startswith(("!new", "!name")) else {}
-    if isinstance(node, yaml.MappingNode) or tag:
-        return tag | {key: _plain(value) for key, value in entries(node).items()}
-    try:
-        return f"{float(node.value):.12g}"
-    except ValueError:
-        return node.value
-
-
-def _identity(recipe: Recipe, plan: Plan, description: partial, corpus: Corpus) -> dict[str, Any]:
-    """What a rerun into the same folder must keep. The test sources are not part of it: they shape nothing."""
-    keys = recipe.needed_by(set(READ_KEYS) - FREE_KEYS - {"model"})
-    return {
-        "classes": list(corpus.classes),
-        "corpus": {str(source.spec): fingerprint([source]) for source in corpus.train + corpus.valid},
-        "aliases": corpus.aliases,
-        "model": _plain(compose(blueprint.dump({"model": description}), "") or node_of(None))["model"],
-        "setting": {key: _plain(recipe.nodes[key]) for key in sorted(keys)},
-        "starting weights": plan.init_from
-        and sha256(find_model(Path(plan.init_from).expanduser()) / WEIGHTS_FILE)[:16],
-        "windows on a grid (encoder_cache)": bool(recipe["encoder_cache"]),
-        "processes": torch.distributed.get_world_size() if is_distributed_initialized() else 1,
-    }

@@ -6,6 +6,7 @@ from typing import Any
 
 from torch import Tensor
 
+from mtda_sb.config.plan import RUN_OPTIONS, Plan
 from mtda_sb.errors import UserError
 from mtda_sb.training.augment import Mixup
 from mtda_sb.training.schedules import Schedule
@@ -52,3 +53,8 @@ class StepSettings:
             raise UserError(
                 "Without ema_decay there is no teacher. Set consistency_weight and interpolation_share to 0."
             )
+
+
+BRAIN_KEYS = (*StepSettings.names(), *RUN_OPTIONS, "opt_class")
+# The keys that the trainer reads itself. Any other key counts only if one of these refers to it.
+READ_KEYS = (*Plan.names(), *BRAIN_KEYS, "model", "second_stage")

@@ -15,6 +15,7 @@ from mtda_sb.data.windows import Batch
 from mtda_sb.errors import UserError
 from mtda_sb.nnet.head import Prediction
 from mtda_sb.nnet.model import DualBranchSED, Heard
+from mtda_sb.nnet.weights import running_statistics
 from mtda_sb.training.augment import Mixup
 from mtda_sb.training.losses import Targets, loss_totals, losses
 from mtda_sb.training.processes import in_any_process
@@ -61,11 +62,7 @@ class MeanTeacherStep(sb.Brain):
         self.models = {name: model for name, model in (("student", self.student), ("teacher", self.teacher)) if model}
         self.cache = None
         if settings.encoder_cache:
-            limit = (
-                settings.encoder_cache_gib
-                * 2**30
-                / (torch.distributed.get_world_size() if self.distributed_launch else 1)
-            )
+            limit = settings.encoder_cache_gib * 2**30
             self.cache = TokenCache(Path(settings.encoder_cache).expanduser(), limit, self.student, self.precision)
         self.total_steps = 1
         self.batches_seen = 0  # unlike optimizer_step, it counts skipped steps too
@@ -152,9 +149,7 @@ class MeanTeacherStep(sb.Brain):
         entropy = [self.settings.seed, self.batches_seen, getattr(self, "rank", 0)]
         torch.manual_seed(int(np.random.SeedSequence(entropy).generate_state(1)[0]))
         self.set_training(True)
-        statistics = [
-            b for m in self.models.values() for n, b in m.named_buffers() if "running_" in n or "num_batches" in n
-        ]
+        statistics = [buffer for model in self.models.values() for buffer in running_statistics(model)]
         before = [buffer.clone() for buffer in statistics]
         with self.training_ctx:
             lesson = self._prepare(batch.to(self.device))

@@ -16,7 +16,8 @@ from mtda_sb.errors import UserError
 from mtda_sb.evaluation.tables import TITLES
 from mtda_sb.files import read_json, write_text
 from mtda_sb.text_tables import markdown_table
-from mtda_sb.training.run import checked_stages, recipe_hash, train
+from mtda_sb.training.identity import recipe_hash
+from mtda_sb.training.run import checked_stages, train
 from mtda_sb.training.run_folder import RESULTS_FILE
 
 logger = logging.getLogger(__name__)

@@ -5,6 +5,7 @@ import copy
 import torch
 
 from mtda_sb.nnet.model import DualBranchSED
+from mtda_sb.nnet.weights import running_statistics
 
 
 def make_teacher(student: DualBranchSED) -> DualBranchSED:
@@ -19,7 +20,7 @@ def update_teacher(teacher: DualBranchSED, student: DualBranchSED, step: int, de
         (old, new) for old, new in zip(teacher.parameters(), student.parameters(), strict=True) if new.requires_grad
     ]
     if statistics:
-        buffers = zip(teacher.named_buffers(), student.buffers(), strict=True)
-        pairs += [(old, new) for (name, old), new in buffers if "running_" in name]
+        buffers = zip(running_statistics(teacher), running_statistics(student), strict=True)
+        pairs += [(old, new) for old, new in buffers if old.is_floating_point()]
     average = torch.optim.swa_utils.get_ema_multi_avg_fn(min(1 - 1 / (step + 1), decay))
     average([old for old, _ in pairs], [new for _, new in pairs], step)

@@ -8,6 +8,7 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
+from mtda_sb.data.batches import rank_and_size
 from mtda_sb.errors import UserError
 from mtda_sb.files import new_file
 from mtda_sb.nnet.model import DualBranchSED, Heard
@@ -29,12 +30,13 @@ class TokenCache:
                 "encoder_cache needs a frozen encoder, with no adapter in it and no fusion into it. "
                 "Add hparams/systems/baseline.yaml or dbmf_only.yaml, or leave the cache out."
             )
-        self.folder, self.limit_bytes, self.model = folder, limit_bytes, model
+        self.folder, self.model = folder, model
         encoder = model.encoder
         identity = type(encoder), encoder.settings, weights_hash(encoder.state_dict()), model.frozen_depths, precision
         self._salt = repr(identity).encode()
         folder.mkdir(parents=True, exist_ok=True)
-        self.used_bytes = sum(file.stat().st_size for file in folder.glob("*.tokens"))
+        used = sum(file.stat().st_size for file in folder.glob("*.tokens"))
+        self._room = (limit_bytes - used) / rank_and_size()[1]
         self._full = False
 
     def tokens(self, wav: Tensor) -> dict[int, Tensor]:
@@ -58,10 +60,10 @@ class TokenCache:
         heard = self.model.run_frozen(Heard(None, self.model.hear(window[None]).encoder_input))
         row = {str(depth): tokens[0].cpu().contiguous() for depth, tokens in heard.tokens.items()}
         content = safetensors.torch.save(row)
-        if self.used_bytes + len(content) <= self.limit_bytes:
+        if len(content) <= self._room:
             with new_file(file) as partial:
                 partial.write_bytes(content)
-            self.used_bytes += len(content)
+            self._room -= len(content)
         elif not self._full:
             self._full = True
             logger.warning("The encoder cache is full. Raise encoder_cache_gib, or empty %s.", self.folder)
