@@ -82,9 +82,9 @@ def random_batch(model: Any, size: int) -> Batch:
     frames, tags = torch.rand(size, model.frames, CLASSES).round(), torch.rand(size, CLASSES).round()
     ones = torch.ones(size)
     masks = torch.ones_like(tags), torch.ones(size, model.frames)
-    return Batch(0.1 * torch.randn(size, model.window_samples), frames, tags, *masks, ones, masks[0], ones, ones).to(
-        DEVICE
-    )
+    return Batch(
+        0.1 * torch.randn(size, model.window_samples), frames, tags, *masks, ones, masks[0], ones, ones, frames[..., :0]
+    ).to(DEVICE)
 
 
 def steps(words: list[str], checkpoint: Path, size: int, side: str) -> Callable[[], object]:

@@ -15,6 +15,8 @@ sounds_folder: null           # for esc10: the isolated sounds, if they are not 
 allow_incomplete_test: false  # score a test set of which recordings are missing
 beats_checkpoint: hub         # a file, hub for the Hugging Face copy, or null for random weights
 init_from: null               # a finished run whose student and teacher this run starts from
+distill_from: null            # a model folder or ensemble whose scores on the training audio are extra targets
+trust: false                  # let that model import code from other packages
 second_stage: null            # keys that change for a second run, which starts from the first
 
 # ---- Time
@@ -58,6 +60,7 @@ schedule: !new:mtda_sb.training.schedules.Schedule
 # ---- Losses and the mean teacher
 clip_weight: 1.0              # of the loss on clip tags; the loss on frames has weight 1
 consistency_weight: 2.0
+distillation_weight: 1.0      # only with distill_from
 ema_decay: 0.999              # null: no teacher
 interpolation_share: 0.0      # of the steps that use interpolation consistency instead
 interpolation_weight: 17.5
@@ -70,7 +73,10 @@ time_mask_seconds: 1.024      # the longest mask on each stream before late fusi
 mixup: !new:mtda_sb.training.augment.Mixup
   probability: 0.5
   alpha: 0.2
-spec_augment: null            # on the CNN's input, such as !new:mtda_sb.training.augment.SpecAugment
+time_shift: null              # mtda_sb.training.augment has a class for each of these
+mix_style: null               # on the CNN's input
+spec_augment: null            # on the CNN's input
+filter_augment: null          # on the CNN's input, drawn for student and teacher separately
 encoder_augment: null         # on the encoder's input
 
 # ---- After training

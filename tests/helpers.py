@@ -129,3 +129,12 @@ def make_brain(corpus_file, *words, files=()):
 
 def snapshot(model):
     return {name: value.clone() for name, value in model.state_dict().items()}
+
+
+def write_random_whisper(folder):
+    from transformers import WhisperConfig, WhisperModel
+
+    encoder = {"encoder_layers": 2, "encoder_attention_heads": 2, "encoder_ffn_dim": 128}
+    decoder = {"decoder_layers": 1, "decoder_attention_heads": 2, "decoder_ffn_dim": 8}
+    WhisperModel(WhisperConfig(d_model=32, init_std=0.1, **encoder, **decoder)).save_pretrained(folder)
+    return folder

@@ -61,7 +61,7 @@ def test_from_audacity_labels_to_a_detector(elsewhere, corpus):
 
 
 def test_the_papers_page_names_every_system_and_study_and_no_other():
-    named = set(re.findall(r"[|,(] ?`(\w+)`", (ROOT / "docs/papers.md").read_text())) | {"crnn", "late_fusion"}
+    named = set(re.findall(r"[|,(] ?`(\w+)`", (ROOT / "docs/papers.md").read_text()))
     assert all(find_file(name) for name in named - {"psds1"})
     assert {file.stem for file in ROOT.glob("hparams/*/*.yaml")} <= named
 

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from helpers import ROOT, TINY, assert_same, cli, last_weights, results_of, train, write
+from helpers import ROOT, TINY, assert_same, cli, last_weights, results_of, train, write, write_random_whisper
 from safetensors.torch import load_file
 
 from mtda_sb import SoundEventDetector
@@ -98,6 +98,8 @@ def test_every_recipe_trains_exports_and_detects(corpus, tmp_path, file):
     ]
     frozen = [] if file.stem in ("small", "demo", "beats_strategy1") else ["--train_encoder", "false"]
     frozen = frozen if file.stem not in ("atst_sed", "beats_strategy2") else []
+    if file.stem == "whisper":
+        words += ["--encoder.source", write_random_whisper(tmp_path / "whisper")]
     assert cli("train", *words, *frozen) == 0
     assert results_of(tmp_path)["steps"] == 1
     detector = SoundEventDetector.from_hparams(tmp_path / "model")

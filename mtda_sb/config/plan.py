@@ -19,7 +19,17 @@ RUN_OPTIONS = (
 )
 # A rerun may change these: they say where and how fast a run works, how long, or what follows training.
 FREE_KEYS = {
-    *("output_folder", "corpus", "dataset", "data_folder", "sounds_folder", "init_from", "allow_incomplete_test"),
+    *(
+        "output_folder",
+        "corpus",
+        "dataset",
+        "data_folder",
+        "sounds_folder",
+        "init_from",
+        "distill_from",
+        "trust",
+        "allow_incomplete_test",
+    ),
     *("skip_test", "report", "decoder", "track_energy", "number_of_epochs", "second_stage", "num_workers"),
     *("micro_batch_size", "checkpoint_activations", "encoder_cache", "encoder_cache_gib", "distributed_backend"),
     *(option for option in RUN_OPTIONS if option != "max_grad_norm"),
@@ -37,6 +47,7 @@ NOT_NEGATIVE = (
     "adapter_lr",
     "encoder_lr",
     "clip_weight",
+    "distillation_weight",
     "consistency_weight",
     "ckpt_interval_minutes",
 )
@@ -65,6 +76,8 @@ class Plan:
     sounds_folder: str | None
     allow_incomplete_test: bool
     init_from: str | None
+    distill_from: str | None
+    trust: bool
     frame_seconds: float
     number_of_epochs: int
     steps_per_epoch: int

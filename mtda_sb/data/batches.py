@@ -12,7 +12,7 @@ from speechbrain.utils.distributed import is_distributed_initialized
 from torch.utils.data import DataLoader, Sampler
 
 from mtda_sb.data.corpus import Corpus
-from mtda_sb.data.windows import Clock, WindowDataset
+from mtda_sb.data.windows import Clock, SoftTargets, WindowDataset
 
 logger = logging.getLogger(__name__)
 
@@ -107,9 +107,10 @@ def training_batches(
     seed: int = 0,
     num_workers: int = 0,
     on_grid: bool = False,
+    distilled: SoftTargets | None = None,
 ) -> DataLoader:
     """The loader that `MeanTeacherBrain.fit` takes. `clock` is the model."""
-    dataset = WindowDataset(corpus, clock)
+    dataset = WindowDataset(corpus, clock, distilled)
     sampler = QuotaSampler(corpus, dataset, batch_size, steps_per_epoch, seed, on_grid)
     shares = ", ".join(f"{quota} {source.name}" for quota, source in zip(sampler.quotas, corpus.train, strict=True))
     logger.info("Each batch: %s.", shares)

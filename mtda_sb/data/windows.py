@@ -1,7 +1,8 @@
 """Training windows, read from the original audio files through SpeechBrain's data pipeline."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -16,6 +17,7 @@ from mtda_sb.data.sources import Recording, Source
 from mtda_sb.data.targets import frame_targets
 
 RESAMPLING_MARGIN = 0.02  # seconds read on each side, so that a window's ends are filtered like its middle
+SoftTargets = Mapping[Path, Callable[[np.ndarray], np.ndarray]]  # per recording: frame edges -> [frames, classes]
 
 
 class Clock(Protocol):
@@ -38,6 +40,7 @@ class Batch(NamedTuple):
     tag_weight: Tensor  # [batch, classes], 0 where `tags` is not to be learnt
     consistency: Tensor  # [batch], 1 where the teacher's output is a target
     group: Tensor  # [batch], equal for windows of one domain and one kind of label
+    distilled: Tensor  # [batch, frames, classes], another model's scores; with none, it has no classes
 
     def to(self, device: str | torch.device) -> "Batch":
         return Batch(*(field.to(device, non_blocking=True) for field in self))
@@ -49,7 +52,8 @@ class Batch(NamedTuple):
 class WindowDataset(DynamicItemDataset):
     """The training recordings. An item's index is (number of the recording, start in seconds)."""
 
-    def __init__(self, corpus: Corpus, clock: Clock) -> None:
+    def __init__(self, corpus: Corpus, clock: Clock, distilled: SoftTargets | None = None) -> None:
+        self.distilled = distilled
         self.sample_rate, self.frames, self.frame_samples = clock.sample_rate, clock.frames, clock.frame_samples
         self.window_seconds = clock.frames * clock.frame_samples / clock.sample_rate
         self.columns = {name: index for index, name in enumerate(corpus.classes)}
@@ -103,6 +107,7 @@ class WindowDataset(DynamicItemDataset):
             tag_weight * (source.kind == "weak"),
             source.spec.consistency,
             self.groups.index((source.spec.domain, source.kind)),
+            self.distilled[recording.path](edges) if self.distilled else np.zeros((self.frames, 0)),
         ]
         return [torch.as_tensor(value, dtype=torch.float32) for value in values]
 

@@ -24,10 +24,15 @@ class FrameScores:
     def duration(self) -> float:
         return float(self.edges[-1])
 
+    def between(self, edges: np.ndarray) -> np.ndarray:
+        """The time-weighted mean score between each two of `edges`, and zero where the scores do not reach."""
+        first = int(np.clip(np.searchsorted(self.edges, edges[0]) - 1, 0, len(self.values) - 1))
+        stop = int(np.clip(np.searchsorted(self.edges, edges[-1]), first + 1, len(self.values)))
+        own = self.edges[first : stop + 1]
+        area = np.cumsum(self.values[first:stop] * np.diff(own)[:, None], axis=0, dtype=np.float64)
+        at_edges = np.stack([np.interp(edges, own, np.append(0.0, column)) for column in area.T], 1)
+        return np.diff(at_edges, axis=0) / np.maximum(np.diff(np.clip(edges, own[0], own[-1])), 1e-9)[:, None]
+
     def per_segment(self, seconds: float, duration: float) -> "FrameScores":
-        """The time-weighted mean score in each segment. Segments that the scores do not reach get zero."""
         edges = np.arange(math.ceil(round(duration / seconds, 6)) + 1) * float(seconds)
-        area = np.cumsum(self.values * np.diff(self.edges)[:, None], axis=0, dtype=np.float64)
-        at_edges = np.stack([np.interp(edges, self.edges, np.append(0.0, column)) for column in area.T], 1)
-        covered = np.diff(np.clip(edges, self.edges[0], self.edges[-1]))
-        return FrameScores(np.round(np.diff(at_edges, axis=0) / np.maximum(covered, 1e-9)[:, None], 9), edges)
+        return FrameScores(np.round(self.between(edges), 9), edges)

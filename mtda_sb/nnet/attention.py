@@ -13,7 +13,7 @@ def _attend(q: Tensor, k: Tensor, v: Tensor, gate: Tensor, bias: Tensor) -> Tens
     if q.device.type != "cpu" or not fast.applies(q):
         return F.scaled_dot_product_attention(q, k, v, attn_mask=(gate * bias).to(q.dtype))
     out = q.new_empty(q.shape[0], q.shape[2], q.shape[1], q.shape[3]).transpose(1, 2)
-    if q.shape[2] ** 2 * q.shape[3] < fast.SMALLEST_PRODUCT:
+    if q.shape[2] * k.shape[2] * q.shape[3] < fast.SMALLEST_PRODUCT:
         for clip in range(len(q)):
             one = slice(clip, clip + 1)
             out[one] = F.scaled_dot_product_attention(q[one], k[one], v[one], attn_mask=gate[one] * bias)

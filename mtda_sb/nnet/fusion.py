@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from mtda_sb.nnet.attention import gated_attention
 from mtda_sb.nnet.encoder import TokenGrid
 from mtda_sb.nnet.fast import Linear
 from mtda_sb.nnet.layers import Dropout, join_heads, split_heads
@@ -20,14 +21,35 @@ class Fusion(nn.Module):
     changes_tokens = True
 
 
+class TimeBias(nn.Module):
+    """A learned attention bias per head, on the time from a query to a key in multiples of `step` seconds.
+
+    It starts by preferring what is near: strongly in the first head, and a quarter as much in each next one.
+    """
+
+    REACH = 16  # steps; all that is further away shares one value per side
+    buckets: Tensor
+
+    def __init__(self, heads: int, query_times: Tensor, key_times: Tensor, step: float) -> None:
+        super().__init__()
+        offsets = ((key_times - query_times[:, None]) / step).round().clamp(-self.REACH, self.REACH)
+        self.register_buffer("buckets", offsets.long() + self.REACH, persistent=False)
+        distances = torch.arange(-self.REACH, self.REACH + 1).abs()
+        self.table = nn.Parameter(-distances * 0.25 ** torch.arange(heads)[:, None])
+
+    def forward(self) -> Tensor:
+        """[heads, queries, keys]"""
+        return self.table.index_select(1, self.buckets.flatten()).unflatten(1, self.buckets.shape)
+
+
 class CrossAttention(nn.Module):
     """Equations 6 to 10: what `queries` learn from `context`, in the queries' own size."""
 
-    def __init__(self, query_size: int, context_size: int, size: int, heads: int) -> None:
+    def __init__(self, query_size: int, context_size: int, size: int, heads: int, bias: TimeBias | None) -> None:
         super().__init__()
         if size % heads:
             raise ValueError(f"the fusion's width {size} must divide by its {heads} heads")
-        self.heads = heads
+        self.heads, self.time_bias = heads, bias
         self.context_in, self.query_in = Linear(context_size, size), Linear(query_size, size)
         self.q, self.kv = Linear(size, size), Linear(size, 2 * size)
         self.ffn = nn.Sequential(nn.LayerNorm(size), Linear(size, 4 * size, "gelu"), Linear(4 * size, size))
@@ -41,26 +63,50 @@ class CrossAttention(nn.Module):
     def weights(self, queries: Tensor, context: Tensor) -> Tensor:
         """The attention map, [batch, heads, queries, context], for pictures."""
         q, k, _ = self._project(queries, context)
-        return (q @ k.mT * q.shape[-1] ** -0.5).softmax(-1)
+        return (q @ k.mT * q.shape[-1] ** -0.5 + (0 if self.time_bias is None else self.time_bias())).softmax(-1)
 
     def forward(self, queries: Tensor, context: Tensor) -> Tensor:
         q, k, v = self._project(queries, context)
-        fused = join_heads(F.scaled_dot_product_attention(q, k, v))  # equation 8
+        if self.time_bias is None:
+            fused = join_heads(F.scaled_dot_product_attention(q, k, v))  # equation 8
+        else:
+            fused = join_heads(gated_attention(q, k, v, q.new_ones(*q.shape[:3], 1), self.time_bias()))
         return self.out(self.ffn(fused) + fused)  # equations 9 and 10
 
 
 class DBMF(Fusion):
-    """Dual-Branch Mid-Fusion. Each CNN frame, with its channels and frequencies flattened, is one token."""
+    """Dual-Branch Mid-Fusion. Each CNN frame, with its channels and frequencies flattened, is one token.
+
+    As published, its attention cannot tell where in time a key lies. `time_aware` adds a `TimeBias`.
+    """
 
     def __init__(
-        self, width: int, channels: int, bands: int, size: int = 256, heads: int = 4, direction: str = "to_cnn"
+        self,
+        width: int,
+        channels: int,
+        bands: int,
+        size: int = 256,
+        heads: int = 4,
+        direction: str = "to_cnn",
+        time_aware: bool = False,
+        grid: TokenGrid | None = None,
+        frames: int = 1,
+        window_seconds: float = 1.0,
     ) -> None:
         super().__init__()
         if direction not in DIRECTIONS:
             raise ValueError(f"DBMF's direction is one of {', '.join(DIRECTIONS)}, not {direction!r}")
         self.changes_tokens = direction != "to_cnn"
-        self.to_cnn = CrossAttention(channels * bands, width, size, heads) if direction != "to_encoder" else None
-        self.to_encoder = CrossAttention(width, channels * bands, size, heads) if self.changes_tokens else None
+        for_cnn = for_encoder = None
+        if time_aware:
+            if grid is None:
+                raise ValueError("time-aware DBMF needs the token grid")
+            times = (torch.arange(frames) + 0.5) * window_seconds / frames, grid.times().repeat_interleave(grid.bands)
+            step = max(grid.step, window_seconds / frames)
+            for_cnn, for_encoder = TimeBias(heads, times[0], times[1], step), TimeBias(heads, times[1], times[0], step)
+        local = channels * bands
+        self.to_cnn = CrossAttention(local, width, size, heads, for_cnn) if direction != "to_encoder" else None
+        self.to_encoder = CrossAttention(width, local, size, heads, for_encoder) if self.changes_tokens else None
 
     def forward(self, tokens: Tensor, maps: Tensor) -> tuple[Tensor, Tensor]:
         frames = maps.permute(0, 2, 3, 1).flatten(2)

@@ -1,7 +1,6 @@
 """Finds BEATs checkpoints, and reads them in Microsoft's format and in PretrainedSED's."""
 
 import math
-import re
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +10,7 @@ from torch import Tensor
 from mtda_sb.downloads import BEATS_ELSEWHERE, fetch_beats
 from mtda_sb.errors import UserError, some
 from mtda_sb.nnet.beats import BEATs
+from mtda_sb.nnet.weights import renamed
 
 PRETRAINED_SED_PREFIX = "model.model."
 SETTINGS = {
@@ -119,8 +119,4 @@ def _convert(stored: dict[str, Tensor], layers: int) -> dict[str, Tensor]:
         stored.pop(f"{prefix}.relative_attention_bias.weight", None)  # every layer repeats the one table
         for part in ("weight", "bias"):
             weights[f"blocks.{index}.qkv.{part}"] = torch.cat([stored.pop(f"{prefix}.{x}_proj.{part}") for x in "qkv"])
-    for key, value in stored.items():
-        for pattern, name in RENAMES.items():
-            key = re.sub(pattern, name, key)
-        weights[key] = value
-    return weights
+    return weights | renamed(stored, RENAMES)

@@ -1,6 +1,7 @@
-"""Telling a model's frozen weights from those that training changes."""
+"""Sets of named weights: the frozen ones, the changing ones, their hash."""
 
 import hashlib
+import re
 from collections.abc import Mapping
 
 from torch import Tensor, nn
@@ -19,6 +20,13 @@ def changing_weights(model: nn.Module) -> dict[str, Tensor]:
 def running_statistics(model: nn.Module) -> list[Tensor]:
     """BatchNorm's means, variances and counts."""
     return [value for name, value in model.named_buffers() if "running_" in name or "num_batches" in name]
+
+
+def renamed(weights: Mapping[str, Tensor], patterns: Mapping[str, str]) -> dict[str, Tensor]:
+    """Another project's weights under our names. `patterns` are regular expressions and their replacements."""
+    for pattern, replacement in patterns.items():
+        weights = {re.sub(pattern, replacement, name): value for name, value in weights.items()}
+    return dict(weights)
 
 
 def weights_hash(weights: Mapping[str, Tensor]) -> str:

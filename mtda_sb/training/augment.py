@@ -16,6 +16,11 @@ class Mix(NamedTuple):
     partner: Tensor
     weight: Tensor
 
+    @classmethod
+    def draw(cls, partner: Tensor, alpha: float) -> "Mix":
+        weight = torch.distributions.Beta(alpha, alpha).sample((len(partner),))
+        return cls(partner, torch.maximum(weight, 1 - weight).to(partner.device))
+
     def __call__(self, values: Tensor) -> Tensor:
         weight = self.weight.view(-1, *[1] * (values.ndim - 1))
         return torch.lerp(values[self.partner], values, weight.to(values.dtype))
@@ -42,8 +47,7 @@ class Mixup:
             rows = (batch.group == group).nonzero()[:, 0]
             rows = rows[torch.randperm(len(rows))]
             partner[rows] = rows.roll(1)
-        weight = torch.distributions.Beta(self.alpha, self.alpha).sample((len(partner),))
-        return Mix(partner, torch.maximum(weight, 1 - weight).to(partner.device))
+        return Mix.draw(partner, self.alpha)
 
 
 @dataclass
@@ -79,3 +83,56 @@ class FrequencyWarp:
         share = torch.where(chance < self.probability, self.least_share + (1 - self.least_share) * size, 1.0)
         last = x.shape[2] - 1
         return _interpolate(x, place * (1 - share) * last + share * torch.arange(last + 1, device=x.device))
+
+
+@dataclass
+class FilterAugment:
+    """Adds a random gain curve over the bands (Nam et al., 2022), linear in dB between the edges of its parts."""
+
+    decibels: float = 6.0
+    parts: tuple[int, int] = (3, 5)
+    narrowest: int = 6
+
+    def __call__(self, x: Tensor) -> Tensor:
+        last = x.shape[2] - 1
+        count = min(int(torch.randint(self.parts[0], self.parts[1] + 1, ())), max(1, last // self.narrowest))
+        spare = torch.rand(len(x), count - 1).sort().values * (last - count * self.narrowest)
+        inner = spare + self.narrowest * torch.arange(1, count)
+        edges = torch.cat([torch.zeros(len(x), 1), inner, torch.full((len(x), 1), last)], 1)[..., None]
+        places = ((torch.arange(last + 1) - edges[:, :-1]) / edges.diff(dim=1)).clamp(0, 1).sum(1)
+        gains = (2 * torch.rand(len(x), 1, count + 1) - 1) * self.decibels
+        return x + _interpolate(gains, places).to(x.device)
+
+
+@dataclass
+class MixStyle:
+    """Gives each band a blend of its own mean and deviation over time and another window's (Schmid et al., 2024)."""
+
+    probability: float = 0.5
+    alpha: float = 0.3
+
+    def __call__(self, x: Tensor) -> Tensor:
+        if torch.rand(()) >= self.probability:
+            return x
+        mix = Mix.draw(torch.randperm(len(x), device=x.device), self.alpha)
+        mean, deviation = x.mean(1, keepdim=True), (x.var(1, keepdim=True) + 1e-6).sqrt()
+        return (x - mean) / deviation * mix(deviation) + mix(mean)
+
+
+@dataclass
+class TimeShift:
+    """Rotates each window by whole frames, up to `share` of its length either way, and its labels with it."""
+
+    share: float = 0.5
+
+    def __call__(self, batch: Batch) -> Batch:
+        frames = batch.frame_mask.shape[1]
+        shifts = torch.randint(-round(self.share * frames), round(self.share * frames) + 1, (len(batch.wav),)).tolist()
+
+        def rolled(values: Tensor) -> Tensor:
+            per_frame = values.shape[1] // frames
+            return torch.stack([row.roll(shift * per_frame, 0) for row, shift in zip(values, shifts, strict=True)])
+
+        return batch._replace(
+            **{name: rolled(getattr(batch, name)) for name in ("wav", "frames", "frame_mask", "distilled")}
+        )

@@ -53,6 +53,7 @@ def identity_of(recipe: Recipe, plan: Plan, description: partial, corpus: Corpus
         "model": _plain(compose(blueprint.dump({"model": description}), "") or node_of(None))["model"],
         "setting": {key: _plain(recipe.nodes[key]) for key in sorted(keys)},
         "starting weights": _weights_of(plan.init_from),
+        "distilled model": _weights_of(plan.distill_from),
         "windows on a grid (encoder_cache)": bool(recipe["encoder_cache"]),
         "processes": rank_and_size()[1],
     }

@@ -24,6 +24,7 @@ def loss_weights(batch: Batch) -> dict[str, Tensor]:
         "frames": heard * batch.timed[:, None, None],
         "clips": batch.tag_weight,
         "frame_consistency": heard * batch.consistency[:, None, None],
+        "distilled": batch.frame_mask[:, :, None].expand_as(heard),  # a distilled model knows every class
         "clip_consistency": batch.class_mask * batch.consistency[:, None],
     }
 
@@ -39,6 +40,8 @@ def losses(student: Prediction, teacher: Targets | None, batch: Batch, totals: d
         "frames": F.binary_cross_entropy_with_logits(student.logits, batch.frames, reduction="none"),
         "clips": -(batch.tags * clips.log() + (1 - batch.tags) * torch.log1p(-clips)),
     }
+    if batch.distilled.numel():
+        errors["distilled"] = F.binary_cross_entropy_with_logits(student.logits, batch.distilled, reduction="none")
     if teacher is not None:
         errors["frame_consistency"] = (student.frames - teacher.frames).square()
         errors["clip_consistency"] = (student.clips - teacher.clips).square()

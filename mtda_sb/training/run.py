@@ -37,6 +37,7 @@ from mtda_sb.inference.model_folder import (
 from mtda_sb.training import checkpoints
 from mtda_sb.training.allocator import keep_freed_memory
 from mtda_sb.training.brain import MeanTeacherBrain
+from mtda_sb.training.distillation import soft_targets
 from mtda_sb.training.finish import finish
 from mtda_sb.training.identity import identity_of, recipe_hash
 from mtda_sb.training.logs import TrainingLog
@@ -117,8 +118,18 @@ def _run_stage(
         len(corpus.classes),
         folder,
     )
+    distilled = (
+        soft_targets(Path(plan.distill_from).expanduser(), corpus, device, plan.trust) if plan.distill_from else None
+    )
     loader = training_batches(
-        corpus, network, plan.batch_size, plan.steps_per_epoch, plan.seed, plan.num_workers, on_grid=bool(brain.cache)
+        corpus,
+        network,
+        plan.batch_size,
+        plan.steps_per_epoch,
+        plan.seed,
+        plan.num_workers,
+        bool(brain.cache),
+        distilled,
     )
     with ExitStack() as stack:
         if log is not None:

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from mtda_sb.config.plan import RUN_OPTIONS, Plan
 from mtda_sb.errors import UserError
-from mtda_sb.training.augment import Mixup
+from mtda_sb.training.augment import Mixup, TimeShift
 from mtda_sb.training.schedules import Schedule
 
 Augmentation = Callable[[Tensor], Tensor]
@@ -28,9 +28,13 @@ class StepSettings:
     consistency_weight: float = 2.0
     interpolation_share: float = 0.0
     interpolation_weight: float = 17.5
+    distillation_weight: float = 1.0
     ema_decay: float | None = 0.999
     mixup: Mixup | None = field(default_factory=Mixup)
+    time_shift: TimeShift | None = None
+    mix_style: Augmentation | None = None
     spec_augment: Augmentation | None = None
+    filter_augment: Augmentation | None = None
     encoder_augment: Augmentation | None = None
     micro_batch_size: int | None = None
     checkpoint_activations: bool = False
@@ -47,8 +51,8 @@ class StepSettings:
         return cls(**{name: hparams[name] for name in cls.names() if name in hparams})
 
     def __post_init__(self) -> None:
-        if self.encoder_cache and self.encoder_augment:
-            raise UserError("encoder_augment changes what the encoder hears, so it cannot go with encoder_cache.")
+        if self.encoder_cache and (self.encoder_augment or self.time_shift):
+            raise UserError("encoder_augment and time_shift change what the encoder hears, so it cannot be cached.")
         if self.ema_decay is None and (self.consistency_weight or self.interpolation_share):
             raise UserError(
                 "Without ema_decay there is no teacher. Set consistency_weight and interpolation_share to 0."

@@ -20,7 +20,7 @@ from mtda_sb.training.augment import Mixup
 from mtda_sb.training.losses import Targets, loss_totals, losses
 from mtda_sb.training.processes import in_any_process
 from mtda_sb.training.schedules import parameter_groups
-from mtda_sb.training.settings import StepSettings
+from mtda_sb.training.settings import Augmentation, StepSettings
 from mtda_sb.training.teacher import make_teacher, update_teacher
 from mtda_sb.training.token_cache import TokenCache
 
@@ -41,6 +41,10 @@ class Lesson:
         targets = self.targets and Targets(self.targets.frames[rows], self.targets.clips[rows])
         tokens = {depth: values[rows] for depth, values in self.tokens.items()}
         return replace(self, batch=self.batch.part(rows), tokens=tokens, targets=targets)
+
+
+def _augmented(heard: Heard, augmentation: Augmentation | None) -> Heard:
+    return heard if augmentation is None or heard.mel is None else replace(heard, mel=augmentation(heard.mel))
 
 
 class MeanTeacherStep(sb.Brain):
@@ -95,8 +99,8 @@ class MeanTeacherStep(sb.Brain):
     def hear(self, wav: Tensor, tokens: dict[int, Tensor] | None = None, augment: bool = False) -> Heard:
         """All that student and teacher have in common, computed once."""
         heard, settings = self.student.hear(wav, tokens), self.settings
-        if augment and settings.spec_augment and heard.mel is not None:
-            heard = replace(heard, mel=settings.spec_augment(heard.mel))
+        if augment:
+            heard = _augmented(_augmented(heard, settings.mix_style), settings.spec_augment)
         if augment and settings.encoder_augment and heard.encoder_input is not None:
             heard = replace(heard, encoder_input=settings.encoder_augment(heard.encoder_input))
         return self.student.run_frozen(heard)
@@ -111,7 +115,8 @@ class MeanTeacherStep(sb.Brain):
         batch, targets = lesson.batch, lesson.targets
         heard = self.hear(batch.wav, lesson.tokens, augment=True)
         if targets is None and lesson.consistency_weight:
-            targets = self._teach(heard, batch)
+            targets = self._teach(_augmented(heard, self.settings.filter_augment), batch)
+        heard = _augmented(heard, self.settings.filter_augment)  # the student draws its own
         return self.modules["model"](heard, batch.class_mask, batch.frame_mask), targets
 
     def compute_objectives(
@@ -119,7 +124,9 @@ class MeanTeacherStep(sb.Brain):
     ) -> Tensor:
         parts = losses(*predictions, lesson.batch, lesson.totals)
         consistency = parts.get("frame_consistency", 0) + parts.get("clip_consistency", 0)
-        return parts["frames"] + self.settings.clip_weight * parts["clips"] + lesson.consistency_weight * consistency
+        supervised = parts["frames"] + self.settings.clip_weight * parts["clips"]
+        distilled = self.settings.distillation_weight * parts.get("distilled", 0)
+        return supervised + lesson.consistency_weight * consistency + distilled
 
     def _micro_batches(self, size: int) -> list[slice]:
         """Every n-th row, so that each micro-batch, and BatchNorm with it, sees all sources."""
@@ -128,6 +135,7 @@ class MeanTeacherStep(sb.Brain):
 
     def _prepare(self, batch: Batch) -> Lesson:
         settings, targets, mix = self.settings, None, None
+        batch = settings.time_shift(batch) if settings.time_shift else batch
         tokens = self.cache.tokens(batch.wav) if self.cache else {}
         weight = settings.consistency_weight
         if torch.rand(()) < settings.interpolation_share:  # the target is the mix of the teacher's unmixed scores

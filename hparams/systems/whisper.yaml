@@ -1,0 +1,5 @@
+# Whisper's encoder, pretrained and frozen, instead of BEATs. It needs the whisper extra.
+base: ../mtda.yaml
+encoder: !name:mtda_sb.nnet.whisper.load_whisper
+  source: openai/whisper-tiny
+train_encoder: false
