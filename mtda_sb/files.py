@@ -41,6 +41,20 @@ def read_text(path: Path, limit: int = 256 * MIB) -> str:
         raise UserError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
 
 
+def visible_files(folder: Path) -> list[Path]:
+    """Every file under the folder, through links too, except hidden ones."""
+    found = []
+    for parent, folders, files in os.walk(folder, followlinks=True):
+        real = Path(parent).resolve()
+        folders[:] = [
+            name
+            for name in folders
+            if not name.startswith((".", "__MACOSX")) and not real.is_relative_to((real / name).resolve())
+        ]
+        found += [Path(parent, name) for name in files if not name.startswith(".")]
+    return found
+
+
 def read_json(path: Path) -> Any:
     try:
         return json.loads(read_text(path))
@@ -96,13 +110,15 @@ def new_folder(path: Path) -> Iterator[Path]:
 
 def require_empty(folder: Path) -> None:
     """Refuse an output folder that would replace something of the user's."""
+    if folder.resolve() == Path.cwd():
+        raise UserError("The output folder cannot be the working folder. Name a new folder inside it.")
     if folder.exists() and (folder.is_file() or any(folder.iterdir())):
         raise UserError(f"{folder} exists and is not empty. Choose another output folder, or remove it.")
 
 
 def write_text(path: Path, text: str) -> None:
     with new_file(path) as partial:
-        partial.write_text(text, encoding="utf-8", newline="")
+        partial.write_text(text, encoding="utf-8", errors="backslashreplace", newline="")
 
 
 def write_json(path: Path, value: Any) -> None:

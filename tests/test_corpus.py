@@ -105,6 +105,15 @@ def test_one_folder_and_one_table_are_enough(tmp_path):
     assert corpus.held_out == load_corpus(tmp_path / "corpus.yaml").held_out == {"mine": sorted(valid)}
 
 
+def test_a_long_recording_is_not_held_out_from_a_short_one(tmp_path):
+    for long, short in ("ab", "ba"):
+        write_audio(tmp_path / long / f"{long}.wav", seconds=30)
+        write_audio(tmp_path / long / f"{short}.wav")
+        write(tmp_path / "l.tsv", HEADER + "a\t0\t1\tdog\nb\t0\t1\tdog\n")
+        corpus = load_corpus(write(tmp_path / "corpus.yaml", f"train: {{s: {{audio: {long}, labels: l.tsv}}}}"))
+        assert corpus.held_out == {"s": [f"{short}.wav"]}
+
+
 def test_short_events_are_said_before_training(plain):
     write(plain.parent / "train.tsv", HEADER + "".join(f"{index}\t0.2\t0.27\tdog\n" for index in range(4)))
     assert "--frame_seconds 0.016" in warnings(load_corpus(plain))

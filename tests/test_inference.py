@@ -198,6 +198,25 @@ def test_label_files_are_never_overwritten_unasked(run, recording):
     words = ["detect", run / "model", recording.parent, "--format", "audacity", "--output", recording.parent]
     assert (cli(*words), cli(*words, "--skip_finished"), mine.read_text()) == (1, 0, "0\t1\tmine\n")
     assert cli(*words, "--overwrite") == 0 and "low" in mine.read_text()
+    table = write(recording.with_suffix(".tsv"), "onset\toffset\tevent_label\n0\t1\tmine\n")
+    assert (cli(*words[:3], "--output", table), cli(*words[:3], "--scores", table.parent)) == (1, 1)
+    assert "mine" in table.read_text()
+
+
+def test_continuing_a_table_with_another_folder_keeps_its_rows(run, tmp_path):
+    statuses = []
+    for name in ("monday/a.wav", "tuesday/b.wav", "wednesday/a.wav"):
+        folder = write_audio(tmp_path / name, scene(TRUTH[:1], 2)).parent
+        statuses.append(cli("detect", run / "model", folder, "--output", tmp_path / "all.tsv", "--skip_finished"))
+    assert statuses == [0, 0, 1] and set(pd.read_csv(tmp_path / "all.tsv", sep="\t").filename) == {"a.wav", "b.wav"}
+
+
+def test_other_formats_and_undecodable_names_are_reported(run, recording, capfd):
+    for name in ("a.m4a", "phone.m4a", os.fsdecode(b"caf\xe9.wav")):  # a.m4a has been converted
+        write(recording.with_name(name), "not for libsndfile")
+    assert cli("detect", run / "model", recording.parent) == 1
+    output, errors = capfd.readouterr()
+    assert "a.wav\t" in output and "phone.m4a" in errors and "Rename the file" in errors and "2 of 3" in errors
 
 
 @pytest.mark.parametrize("form", ["tsv", "csv", "json", "audacity", "raven", "jams"])

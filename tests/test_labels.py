@@ -70,6 +70,10 @@ def test_a_table_reads_the_same_however_it_was_saved(read, text):
         ("filename\tonset_ms\toffset_ms\tlabel\na.wav\t100\t200\tDog\n", "both in seconds"),
         ("filename\tonset\toffset\tlabel\tconfidence\na.wav\t0\t1\tDog\t80\n", "between 0 and 1"),
         ("0\t1\tDog\n1\t2\tCat\t0.5\n", "line 2: too many cells"),
+        ("n/a\t1\tDog\n1\t2\tCat\n", "line 1: the onset 'n/a'"),
+        ("filename,position,duration,label\na,1.5,2,Dog\n", "position holds numbers"),
+        ("filename,event_label,confidence\na,Dog,0\n", "confidence holds numbers"),
+        (f"{RAVEN}\tAnalyst\tNotes\n1\tS\t1\t1\t2\t0\t9\tA\tDog\n", "Analyst, Notes"),
         ("some words\nmore words\n", "cannot be told apart"),
     ],
 )
@@ -163,6 +167,7 @@ def test_a_tag_with_a_comma_is_kept_whole_or_asked_about(read):
     name = "Male speech, man speaking"
     assert tags(read(f"filename\tevent_labels\na\tDog,{name}\n"), known=[name]) == {"a": ["Dog", name]}
     assert tags(read(f"filename\tevent_label\na\t{name}\n")) == {"a": [name]}
+    assert tags(read("filename\tlabel\na\tdog,cat\n")) == {"a": ["dog", "cat"]}
     unclear = read(f"filename\tevent_labels\na\t{name}\n")
     unclear.split_tags()
     assert "one class or two" in unclear.problems[0]
@@ -183,6 +188,9 @@ def test_names_find_their_own_audio():
     assert index.find("C:\\data\\y\\0.wav") == "y/0.wav"
     assert index.find("O\u0308l.wav") == "deep/er/Öl.FLAC"
     assert index.find("z/0.wav") is None
+    sites = NameIndex(["site_a/0500.wav", "site_b/0600.wav"])
+    assert sites.find("site_a/0600") is sites.find("site_a/0600", any_folder=True) is sites.find("site_c/0600") is None
+    assert sites.find("labels_site_b/0600") == sites.find("D:\\card\\0600.wav", any_folder=True) == "site_b/0600.wav"
     with pytest.raises(UserError, match="x/0.wav, y/0.wav"):
         index.find("0.wav")
 

@@ -124,6 +124,10 @@ def test_evaluate_refuses_missing_scores_and_unknown_classes(tmp_path, capsys):
     assert cli(*words, "--allow_incomplete_test") == 0 and "coverage 50.0%" in capsys.readouterr().out
     write(labels, HEADER + "a.wav\t0\t1\tDog\n")
     assert cli(*words) == 1 and "Did you mean dog" in capsys.readouterr().err
+    assert cli(*words, "--alias", "Dog", "dog", "--classes", "dog", "--json") == 0
+    assert json.loads(capsys.readouterr().out)["psds1"] == 1
+    write(durations, "filename\tduration\na.wav\t4\n")
+    assert cli(*words) == 1 and "cover only a part" in capsys.readouterr().err
 
 
 def selection_case(recordings):

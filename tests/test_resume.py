@@ -101,6 +101,11 @@ def test_another_model_corpus_or_class_list_is_named(corpus, tmp_path):
     before = files_of(folder)
     with pytest.raises(UserError, match="model head hidden: was 16, is now 8"):
         train(corpus, folder, "--gru_width", 8)
+    with pytest.raises(UserError, match="has made 4 steps, more than the 2"):
+        train(corpus, tmp_path / "longer", "--number_of_epochs", 2)
+        train(corpus, tmp_path / "longer")
+    with pytest.raises(UserError, match="holds another run"):
+        train(corpus, folder, files=["beats_strategy2"])
     with pytest.raises(UserError, match="setting seed: was 1, is now 2"):
         train(corpus, folder, "--seed", 2)
     labels = moved.parent / "train/strong.tsv"
@@ -117,7 +122,7 @@ def test_checkpoints_name_the_frozen_weights_and_do_not_hold_them(corpus, tmp_pa
     train(corpus, tmp_path / "run", *words)
     assert not any(".encoder." in name for name in last_weights(tmp_path / "run"))
     write_random_checkpoint(tmp_path / "beats.pt", **sizes)
-    with pytest.raises(UserError, match="other frozen weights"):
+    with pytest.raises(UserError, match="frozen weights: was"):
         train(corpus, tmp_path / "run", *words)
 
 

@@ -126,6 +126,8 @@ def test_the_second_stage_starts_from_the_first_and_unfreezes_the_encoder(corpus
     train(corpus, tmp_path / "again", "--init_from", first, files=[frozen, "beats_strategy2"])
     assert not (tmp_path / "again/stage1").exists()
     assert_same(last_weights(tmp_path / "again"), last_weights(tmp_path / "both"))
+    longer = train(corpus, tmp_path / "both", "--number_of_epochs", 2, files=[frozen, "beats_strategy2"])
+    assert (results_of(first)["steps"], longer["steps"]) == (2, 4)
 
 
 def test_the_second_stage_takes_student_and_teacher_apart(corpus, tmp_path, monkeypatch):
@@ -180,6 +182,16 @@ def test_tune_repeats_or_changes_the_choice(run, tmp_path):
     assert "test" not in results_of(copy)
 
 
+def test_reruns_keep_a_tuned_decoder_the_test_scores_and_the_users_files(corpus, tmp_path):
+    train(corpus, tmp_path)
+    mine = [write(tmp_path / name, "mine") for name in ("model/.git/config", "scores/own/a.tsv", "model/README.md")]
+    assert cli("tune", tmp_path, "--decoder", "none") == 0
+    tuned = results_of(tmp_path)
+    assert train(corpus, tmp_path, "--skip_test") == tuned == results_of(tmp_path) and "test" in tuned
+    assert train(corpus, tmp_path, "--report")["decoder"] == tuned["decoder"]
+    assert [file.read_text() for file in (*mine[:2], *tmp_path.glob("model/README.*.md"))] == ["mine"] * 3
+
+
 def test_ensemble_rules(run, corpus, detector, tmp_path, capsys):
     train(corpus, tmp_path / "poor", files=["crnn"])
     members = [SoundEventDetector.from_hparams(tmp_path / "poor").mods.model, detector.mods.model]
@@ -217,15 +229,15 @@ def test_a_study_continues_after_an_interruption(corpus, tmp_path, monkeypatch):
         tmp_path / "study.yaml", "seeds: [1, 2]\nsystems:\n  '=CRNN | <i>': crnn\n  Wider: crnn --gru_width 24\n"
     )
     words = ["study", file, "small", TINY, "--corpus", corpus, "--output_folder", tmp_path / "out"]
-    started, real = [], study.train
+    started, fit = [], MeanTeacherBrain.fit
 
-    def train_or_stop(recipe):
-        started.append((recipe["gru_width"], recipe["seed"]))
+    def fit_or_stop(brain, *arguments):
+        started.append((brain.student.head.gru.hidden_size, brain.settings.seed))
         if len(started) == 3:
             raise KeyboardInterrupt
-        return real(recipe)
+        fit(brain, *arguments)
 
-    monkeypatch.setattr(study, "train", train_or_stop)
+    monkeypatch.setattr(MeanTeacherBrain, "fit", fit_or_stop)
     assert (cli(*words), cli(*words)) == (130, 0)
     assert started == [(16, 1), (16, 2), (24, 1), (24, 1), (24, 2)]
     table = pd.read_csv(tmp_path / "out/table.csv")
@@ -239,6 +251,7 @@ def test_a_study_continues_after_an_interruption(corpus, tmp_path, monkeypatch):
     )
     assert "| =CRNN \\| &lt;i&gt; | 2 |" in (tmp_path / "out/table.md").read_text()
     assert cli(*words, "--lr", 0.5) == 1  # finished runs of another recipe are not passed off as these
+    assert cli(*words, "--corpus", copy_with_shuffled_labels(corpus, tmp_path / "data", "train")) == 1
 
 
 def test_submit(run, corpus, detector, tmp_path):

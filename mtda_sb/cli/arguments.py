@@ -74,7 +74,7 @@ def _detect(parser: Parser) -> None:
     parser.add_argument("--threshold", type=_within(float, 0, 1), help="one threshold for all classes")
     existing = parser.add_mutually_exclusive_group()
     existing.add_argument("--skip_finished", action="store_true", help="continue an earlier command with this --output")
-    existing.add_argument("--overwrite", action="store_true", help="replace existing per-recording label files")
+    existing.add_argument("--overwrite", action="store_true", help="replace files that may hold labels")
     _model_options(parser)
     live = parser.add_argument_group("raw PCM")
     live.add_argument("--sample_rate", type=_within(int, 1000), help="default: the model's, usually 16000")
@@ -90,6 +90,8 @@ def _evaluate(parser: Parser) -> None:
     lengths.add_argument("--audio", type=Path, metavar="DIR", help="the recordings, to read their durations from")
     parser.add_argument("--classes", nargs="+", metavar="CLASS", help="score only these")
     parser.add_argument("--threshold", type=_within(float, 0, 1), default=0.5, help="for the F1 scores (default: 0.5)")
+    alias: dict[str, Any] = {"nargs": 2, "action": "append", "default": [], "metavar": ("LABEL", "CLASS")}
+    parser.add_argument("--alias", help="the label also counts as the class, as in a corpus file", **alias)
     parser.add_argument("--label_column", help="the column that holds the class, if several could")
     parser.add_argument("--allow_incomplete_test", action="store_true", help="score the recordings that have scores")
     parser.add_argument("--json", action="store_true")

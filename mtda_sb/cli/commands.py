@@ -105,6 +105,7 @@ def evaluate(arguments: Namespace) -> None:
         arguments.classes,
         arguments.label_column,
         arguments.allow_incomplete_test,
+        dict(arguments.alias),
     )
     values: dict[str, Any] = metrics.evaluate(
         scores, classes, reference, dict.fromkeys(classes, arguments.threshold)

@@ -1,5 +1,6 @@
 """The entry point: parse, run, and turn a user's mistake into a message."""
 
+import io
 import logging
 import os
 import sys
@@ -12,6 +13,8 @@ from mtda_sb.errors import UserError
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = parse(sys.argv[1:] if argv is None else argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a name that the terminal cannot show must not end the command
+        sys.stdout.reconfigure(errors="backslashreplace")
     logger, handler = logging.getLogger("mtda_sb"), logging.StreamHandler(sys.stderr)
     logger.setLevel(logging.INFO if os.environ.get("RANK", "0") == "0" else logging.ERROR)
     logger.addHandler(handler)

@@ -28,5 +28,5 @@ def stages(recipe: Recipe) -> list[Recipe]:
     if recipe["init_from"]:
         return [second]
     folder = Path(recipe["output_folder"]) / "stage1"
-    first = recipe.replaced(second_stage=None, output_folder=folder, skip_test=True, report=False)
+    first = recipe.replaced(second_stage=None, output_folder=folder, skip_test=True, report=False, decoder="none")
     return [first, second.replaced(init_from=folder)]

@@ -7,16 +7,21 @@ import numpy as np
 import soundfile
 import soxr
 
-from mtda_sb.data.names import AUDIO_SUFFIXES
-from mtda_sb.data.readers import visible_files
+from mtda_sb.data.names import AUDIO_SUFFIXES, UNREADABLE_SUFFIXES
 from mtda_sb.errors import UserError
+from mtda_sb.files import visible_files
 
 BLOCK_SAMPLES = 2**18
 
 
 def find_audio(folder: Path) -> dict[str, Path]:
-    """The audio files under a folder, by their path within it."""
-    files = (file for file in visible_files(folder) if file.suffix.lower() in AUDIO_SUFFIXES)
+    """The audio files under a folder, by their path within it.
+
+    Formats that cannot be read are listed too, so that they are reported, unless a converted copy lies beside them.
+    """
+    files = [file for file in visible_files(folder) if file.suffix.lower() in AUDIO_SUFFIXES]
+    converted = {file.with_suffix("") for file in files if file.suffix.lower() not in UNREADABLE_SUFFIXES}
+    files = [f for f in files if f.suffix.lower() not in UNREADABLE_SUFFIXES or f.with_suffix("") not in converted]
     return dict(sorted((file.relative_to(folder).as_posix(), file) for file in files))
 
 
@@ -25,6 +30,8 @@ def open_audio(path: Path) -> soundfile.SoundFile:
         raise UserError(f"{path} is not a file. Check the path.")
     try:
         return soundfile.SoundFile(path)
+    except UnicodeEncodeError:
+        raise UserError(f"The name of {path} is not UTF-8 text. Rename the file.") from None
     except soundfile.LibsndfileError as error:
         raise _unreadable(path, "it is empty" if path.stat().st_size == 0 else error.error_string) from None
 

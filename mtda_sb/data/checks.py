@@ -107,6 +107,11 @@ def _check_contents(corpus: Corpus) -> None:
     if not corpus.classes:
         problems.append("The training labels hold no event, so there is no class to learn.")
         return
+    labelled = [recording for source in corpus.train if source.kind != "unlabeled" for recording in source.recordings]
+    if everywhere := [name for name in corpus.classes if all(name in recording.tags for recording in labelled)]:
+        warnings.append(
+            f"Every training clip is tagged {some(everywhere)}, so its times cannot be learnt. Add clips without it."
+        )
     positives = {}
     for source in corpus.valid + corpus.test:
         recordings = [recording.aliased(corpus.aliases) for recording in source.recordings]
@@ -124,6 +129,6 @@ def _check_contents(corpus: Corpus) -> None:
     ]
     if not any(positives[str(source.spec)] for source in corpus.valid):
         problems.append(
-            "There is nothing to validate on. Label more recordings, so that a class occurs in at least two, "
-            "or add a `valid` source with events of the trained classes."
+            "There is nothing to validate on. A class must occur in at least two recordings: label more, cut a "
+            "long one into several files, or add a `valid` source with events of the trained classes."
         )

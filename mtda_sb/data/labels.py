@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
+from pathlib import Path
 from typing import Literal, NamedTuple
 
 from mtda_sb.errors import UserError
@@ -41,12 +42,21 @@ class Labels:
     problems: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     named_by_file: set[str] = field(default_factory=set)  # recordings known only by their label file's name
+    from_raven: set[str] = field(default_factory=set)  # these may carry the folders of another computer
     whole_tags: set[str] = field(default_factory=set)  # tags from a table with one tag a row
 
     def annotation(self, name: str, file: str) -> Annotation:
         if name not in self.recordings:
             self.recordings[name] = Annotation(file)
         return self.recordings[name]
+
+    def own_recording(self, name: str, file: Path) -> Annotation:
+        """The annotation of the recording that a per-recording label file is named after."""
+        self.named_by_file.add(name)
+        annotation = self.annotation(name, str(file))
+        if annotation.file != str(file):
+            raise UserError(f"{annotation.file} and {file} both label {name}. Keep one label file per recording.")
+        return annotation
 
     def add(self, annotation: Annotation, event: Event, line: int) -> None:
         """Keep the event, or record why it cannot be one."""
@@ -128,3 +138,7 @@ def counts_as(label: str, aliases: Mapping[str, str]) -> Sequence[str]:
     while chain[-1] in aliases and aliases[chain[-1]] not in chain:
         chain.append(aliases[chain[-1]])
     return chain
+
+
+def with_aliases(events: Iterable[Event], aliases: Mapping[str, str]) -> list[Event]:
+    return [event._replace(label=label) for event in events for label in counts_as(event.label, aliases)]

@@ -1,12 +1,15 @@
 """Matching the names in label files to files on disk."""
 
+import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable
 
 from mtda_sb.errors import UserError, some
 
-AUDIO_SUFFIXES = (".wav", ".flac", ".ogg", ".oga", ".opus", ".mp3", ".aif", ".aiff", ".au", ".caf", ".w64", ".rf64")
+READABLE_SUFFIXES = (".wav", ".flac", ".ogg", ".oga", ".opus", ".mp3", ".aif", ".aiff", ".au", ".caf", ".w64", ".rf64")
+UNREADABLE_SUFFIXES = (".m4a", ".aac", ".wma", ".amr", ".mp4", ".webm", ".wac", ".w4v")
+AUDIO_SUFFIXES = READABLE_SUFFIXES + UNREADABLE_SUFFIXES
 
 
 def without_suffix(name: str) -> str:
@@ -24,26 +27,43 @@ def _parts(name: str) -> list[str]:
     return [part for part in reversed(parts) if part not in ("", ".")] or [""]
 
 
+def _extends(first: str, second: str) -> bool:
+    """Whether the words of one folder name are all in the other."""
+    words = [set(re.split(r"[\W_]+", name)) for name in (first, second)]
+    return words[0] <= words[1] or words[1] <= words[0]
+
+
 class NameIndex:
     """Finds a relative path by a name that may lack its extension or folders, or differ in case."""
 
     def __init__(self, names: Iterable[str]) -> None:
         self._exact = set(names)
         self._by_ending: dict[tuple[str, ...], list[str]] = defaultdict(list)
+        self._folders: set[str] = set()
         for name in self._exact:
             parts = _parts(name)
+            self._folders.update(parts[1:2])
             for depth in range(1, len(parts) + 1):
                 self._by_ending[tuple(parts[:depth])].append(name)
 
     def find(self, name: str, any_folder: bool = False) -> str | None:
-        """The one path that `name` means, or None. Their folders must agree unless `any_folder` is set."""
+        """The one path that `name` means, or None.
+
+        Where both have a folder, they must agree, so that site_a/0600 is never taken for site_b/0600. One may
+        extend the other, as in soft_labels_park/ and park/. With `any_folder`, an unknown folder is ignored.
+        """
         if name in self._exact:
             return name
         parts = _parts(name)
         for depth in range(len(parts), 0, -1):
             found = self._by_ending.get(tuple(parts[:depth]), [])
             whole = [path for path in found if len(_parts(path)) == depth]
-            found = whole or (found if depth == len(parts) or any_folder else [])
+            if whole or depth == len(parts):
+                found = whole or found
+            elif depth > 1 or parts[1] in self._folders:
+                continue
+            elif not any_folder:
+                found = [path for path in found if _extends(parts[1], _parts(path)[1])]
             found = [path for path in found if without_suffix(path) == without_suffix(name)] or found
             found = [path for path in found if path.rpartition("/")[2] == name] or found
             if len(found) > 1:

@@ -8,7 +8,7 @@ from pathlib import Path
 from mtda_sb.data.audio import find_audio
 from mtda_sb.data.audit import AudioFacts, audit
 from mtda_sb.data.corpus_file import SourceSpec
-from mtda_sb.data.labels import Annotation, Event, Kind, Labels, counts_as, fit_to_duration
+from mtda_sb.data.labels import Annotation, Event, Kind, Labels, counts_as, fit_to_duration, with_aliases
 from mtda_sb.data.names import NameIndex
 from mtda_sb.data.tables import read_names
 from mtda_sb.errors import UserError, some
@@ -42,7 +42,7 @@ class Recording:
         """The recording with each label repeated for the classes that it also counts as."""
         if not self.labels & aliases.keys():
             return self
-        events = (e._replace(label=label) for e in self.events for label in counts_as(e.label, aliases))
+        events = with_aliases(self.events, aliases)
         tags = dict.fromkeys(label for tag in self.tags for label in counts_as(tag, aliases))
         return Recording(self.name, self.path, self.facts, tuple(events), tuple(tags))
 
@@ -76,7 +76,7 @@ def match_labels(labels: Labels, names: Iterable[str]) -> tuple[dict[str, Annota
     missing = []
     for name, annotation in labels.recordings.items():
         try:
-            found = index.find(name, any_folder=name in labels.named_by_file)
+            found = index.find(name, any_folder=name in labels.from_raven)
         except UserError as error:
             labels.problems.append(f"{annotation.file}: {error}")
             continue
@@ -106,7 +106,7 @@ def load_source(spec: SourceSpec, labels: Labels | None, findings: Findings) -> 
         labels = Labels(recordings={name: Annotation(str(spec.recordings)) for name in listed or files})
     elif listed is not None:
         index = NameIndex(labels.recordings)
-        wanted = {name: index.find(name, any_folder=True) for name in listed}
+        wanted = {name: index.find(name) for name in listed}
         if unlabelled := [name for name, found in wanted.items() if found is None]:
             findings.problems.append(f"{spec}: `recordings` lists {some(unlabelled)}, for which there are no labels.")
         labels.recordings = {name: labels.recordings[name] for name in wanted.values() if name is not None}

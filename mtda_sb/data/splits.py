@@ -12,6 +12,7 @@ from mtda_sb.errors import some
 
 DEFAULT_VALID_SHARE = 0.15
 SMALLEST_STRATUM = 4
+MOST_HELD = 0.55  # of a source's seconds
 
 
 def hold_out(source: Source, share: float) -> Source | None:
@@ -27,10 +28,12 @@ def hold_out(source: Source, share: float) -> Source | None:
         strata[folder if folders[folder] >= SMALLEST_STRATUM else None].append(recording)
     examples = Counter(label for recording in source.recordings for label in recording.labels)
     held: set[str] = set()
+    room = max(share, MOST_HELD) * sum(recording.duration for recording in source.recordings)
     for recordings in strata.values():
         goal = len(held) + min(max(1, round(share * len(recordings))), len(recordings) - 1)
         for recording in sorted(recordings, key=lambda r: hashlib.sha256(without_suffix(r.name).encode()).digest()):
-            if len(held) < goal and all(examples[label] > 1 for label in recording.labels):
+            if len(held) < goal and recording.duration <= room and all(examples[n] > 1 for n in recording.labels):
+                room -= recording.duration
                 held.add(recording.name)
                 examples.subtract(recording.labels)
     if not held:

@@ -15,8 +15,8 @@ TITLE_LINES = 20
 MAX_ROWS = 5_000_000
 FORMULA_STARTS = ("=", "+", "-", "@")
 FILENAME = ("filename", "file_name", "file", "fname", "audio_file", "recording", "audio", "path")
-ONSET = ("onset", "start", "start_time", "begin", "begin_time", "onset_time")
-OFFSET = ("offset", "end", "end_time", "stop", "offset_time")
+ONSET = ("onset", "start", "start_time", "begin", "begin_time", "onset_time", "tmin")
+OFFSET = ("offset", "end", "end_time", "stop", "offset_time", "tmax")
 
 
 def column_key(title: str) -> str:
@@ -102,7 +102,7 @@ class Table:
             except csv.Error:
                 problems.append(str(self.error(number, "a quote is not closed. Keep each row on one line.")))
                 continue
-            if not any(cells) or cells == self.header or (line[0] == "#" and not any(cells[1:])):
+            if not any(cells) or cells == self.header or (line.startswith(("#", "```")) and not any(cells[1:])):
                 continue
             if width and any(cells[width:]):
                 remedy = "Quote the cells that hold the separator, or separate the columns with tabs."

@@ -8,15 +8,15 @@ from pathlib import Path
 import numpy as np
 
 from mtda_sb.data.audio import duration_of, find_audio
-from mtda_sb.data.labels import Event, fit_to_duration
+from mtda_sb.data.labels import Event, fit_to_duration, with_aliases
 from mtda_sb.data.names import NameIndex, without_suffix
-from mtda_sb.data.readers import read_labels, visible_files
+from mtda_sb.data.readers import read_labels
 from mtda_sb.data.sources import match_labels
 from mtda_sb.data.tables import Table, format_rows, raise_any, read_durations
 from mtda_sb.decoding.scores import FrameScores
 from mtda_sb.errors import UserError, some, suggest
 from mtda_sb.evaluation.reference import Reference
-from mtda_sb.files import write_text
+from mtda_sb.files import visible_files, write_text
 
 logger = logging.getLogger(__name__)
 # A durations table is rounded, and DCASE's published figures keep the offsets that pass it by this much.
@@ -73,6 +73,7 @@ def load_for_evaluation(
     wanted: Sequence[str] | None = None,
     label_column: str | None = None,
     allow_incomplete: bool = False,
+    aliases: Mapping[str, str] | None = None,
 ) -> tuple[dict[str, FrameScores], list[str], Reference, float]:
     """The scores, their classes, the reference, and the share of labelled recordings that have scores."""
     labels = read_labels(labels_path, label_column)
@@ -97,12 +98,19 @@ def load_for_evaluation(
         labels.split_tags(classes)
         raise_any(labels.problems)
     durations = _durations(list(annotations), durations_path, audio_folder)
+    short = [n for n, seconds in durations.items() if np.ptp(scores[n].edges) < min(0.85 * seconds, seconds - 0.25)]
+    if short and not allow_incomplete:
+        raise UserError(
+            f"The scores cover only a part of {len(short)} recordings ({some(short)}). Check the durations and "
+            "the score files. To count the rest as undetected, pass --allow_incomplete_test."
+        )
     slack = TABLE_SLACK if durations_path else 0.0
     events = {
         name: fit_to_duration(annotation, durations[name], slack)
         + [Event(0.0, durations[name], t) for t in annotation.tags]
         for name, annotation in annotations.items()
     }
+    events = {name: with_aliases(rows, aliases or {}) for name, rows in events.items()}
     for name in wanted or sorted({event.label for rows in events.values() for event in rows}):
         if name not in classes:
             raise UserError(f"The scores have no class {name!r}. {suggest(name, classes)} Choose some with --classes.")

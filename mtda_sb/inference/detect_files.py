@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -9,7 +10,7 @@ from pathlib import Path
 
 from mtda_sb.data.audio import find_audio
 from mtda_sb.data.labels import Event
-from mtda_sb.data.names import AUDIO_SUFFIXES
+from mtda_sb.data.names import AUDIO_SUFFIXES, READABLE_SUFFIXES
 from mtda_sb.data.readers import read_labels
 from mtda_sb.data.sources import match_labels
 from mtda_sb.data.tables import format_rows, raise_any
@@ -45,7 +46,7 @@ def name_recordings(inputs: Sequence[Path]) -> dict[str, Path]:
     for given in inputs:
         found = find_audio(given) if given.is_dir() else {given.name: given}
         if not found:
-            raise UserError(f"{given} holds no audio files ({', '.join(AUDIO_SUFFIXES)}).")
+            raise UserError(f"{given} holds no audio files ({', '.join(READABLE_SUFFIXES)}).")
         named |= {Path(os.path.abspath(path)): name for name, path in found.items()}
     if len(set(named.values())) < len(named):
         common = os.path.commonpath(list(named))
@@ -102,6 +103,13 @@ class DetectJob:
             raise UserError(
                 f"Already there: {some(existing)}. Pass --skip_finished to keep, or --overwrite to replace."
             )
+        foreign = [path for name in self.recordings if _holds_other_text(path := self._extras(name).get(".tsv"))]
+        foreign += [output] if output and not self.label_files and not Journal.may_replace(output) else []
+        if foreign and not options.overwrite:
+            raise UserError(
+                f"{some(foreign)} may hold labels: detect did not write it, or it has been changed. "
+                "Choose another place, or pass --overwrite."
+            )
         for folder in (options.scores, options.plot, output and output.parent):
             if folder is not None:
                 folder.mkdir(parents=True, exist_ok=True)
@@ -147,7 +155,9 @@ class DetectJob:
             if journal is not None:
                 journal.add(found)
         if self.format in TABLE_FORMATS and not separator and done:
-            _emit(options.output, TABLE_FORMATS[self.format](done[name] for name in self.recordings if name in done))
+            _emit(options.output, TABLE_FORMATS[self.format](done[name] for name in sorted(done)))
+        if journal is not None and done:
+            journal.seal()
         return failures
 
     def _write_extras(self, found: Detection) -> None:
@@ -164,6 +174,15 @@ class DetectJob:
             save_figure(
                 recording_figure(path, found.name, found.scores, classes, found.events, reference), extras[".png"]
             )
+
+
+def _holds_other_text(path: Path | None) -> bool:
+    """Whether a file stands where scores are to go, and is not a score file."""
+    if path is None or not path.exists():
+        return False
+    with path.open(encoding="utf-8", errors="replace") as file:
+        header, row = file.readline(), file.readline()
+    return not (header.startswith("onset\toffset\t") and re.fullmatch(r"[\d.e+\-\t]+\n", row))
 
 
 def _emit(path: Path | None, text: str) -> None:

@@ -1,5 +1,7 @@
 """The model folder: hyperparams.yaml, model.safetensors and a model card."""
 
+import hashlib
+import shutil
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -13,12 +15,13 @@ from torch import Tensor, nn
 from mtda_sb.data.plain_yaml import Entry
 from mtda_sb.decoding.decoder import Decoder
 from mtda_sb.errors import UserError, some
-from mtda_sb.files import new_folder
+from mtda_sb.files import new_folder, sha256
 from mtda_sb.inference import blueprint
 from mtda_sb.inference.blueprint import Blueprint
 
 FORMAT_VERSION = 1
 HPARAMS_FILE, WEIGHTS_FILE, CARD_FILE = "hyperparams.yaml", "model.safetensors", "README.md"
+SIGNATURE = "\n<!-- generated "
 
 
 @dataclass
@@ -66,8 +69,21 @@ def load_strictly(network: nn.Module, weights: dict[str, Tensor], origin: Path) 
     network.load_state_dict(weights)
 
 
+def _signed(card: str) -> str:
+    return f"{card}{SIGNATURE}{hashlib.sha256(card.encode()).hexdigest()[:12]} -->\n"
+
+
+def _keep_users_files(old: Path, fresh: Path) -> None:
+    ours = [HPARAMS_FILE, WEIGHTS_FILE, CARD_FILE]
+    shutil.copytree(old, fresh, True, lambda parent, _: ours if Path(parent) == old else [], dirs_exist_ok=True)
+    if (old / CARD_FILE).exists():
+        card = (old / CARD_FILE).read_text(encoding="utf-8", errors="replace")
+        if card != _signed(card.rpartition(SIGNATURE)[0]):
+            shutil.copy(old / CARD_FILE, fresh / f"README.edited-{sha256(old / CARD_FILE)[:6]}.md")
+
+
 def save_model(folder: Path, model: StoredModel, card: str) -> None:
-    """Replace the folder whole, or not at all."""
+    """Replace the folder whole, or not at all. Files that the user has added stay, and so does an edited card."""
     decoder = model.decoder
     document = {
         "format_version": FORMAT_VERSION,
@@ -78,8 +94,10 @@ def save_model(folder: Path, model: StoredModel, card: str) -> None:
         "model": model.blueprint,
     }
     with new_folder(folder) as fresh:
+        if folder.exists():
+            _keep_users_files(folder, fresh)
         (fresh / HPARAMS_FILE).write_text(blueprint.dump(document), encoding="utf-8")
-        (fresh / CARD_FILE).write_text(card, encoding="utf-8")
+        (fresh / CARD_FILE).write_text(_signed(card), encoding="utf-8")
         write_weights(fresh / WEIGHTS_FILE, model.network.state_dict())
 
 

@@ -1,6 +1,7 @@
 """Whisper's encoder (Radford et al., 2022) in the encoder slot, run on the window's own length."""
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -94,12 +95,13 @@ def load_whisper(source: str = "openai/whisper-tiny") -> Whisper:
     except ImportError:
         raise UserError("Whisper needs the whisper extra. In the checkout, run: pip install '.[whisper]'") from None
     try:
-        model, report = WhisperModel.from_pretrained(source, output_loading_info=True)  # type: ignore[misc]
+        loaded: Any = WhisperModel.from_pretrained(source, output_loading_info=True)
     except OSError as error:
         raise UserError(
             f"Cannot load {source} ({str(error).splitlines()[0]}). Download it from https://huggingface.co, "
             "and pass its folder with --encoder.source DIR."
         ) from None
+    model, report = loaded
     if any(key.startswith("encoder.") for key in report["missing_keys"]):
         raise UserError(f"{source} does not hold a whole Whisper encoder.")
     config, stored = model.config, model.encoder.state_dict()

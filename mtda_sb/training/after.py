@@ -26,7 +26,7 @@ from mtda_sb.training.processes import score_sources
 from mtda_sb.training.run_folder import RESULTS_FILE, claim, read_run
 
 logger = logging.getLogger(__name__)
-RECOMPUTED = ("test", "valid", "decoder", "data", "versions", "finished")
+RECOMPUTED = ("test", "valid", "decoder", "decoder_family", "data", "versions", "finished")
 
 
 def _corpus_of(runs: Sequence[Path], stored: StoredModel, options: Mapping[str, Any]) -> Corpus:
@@ -35,6 +35,7 @@ def _corpus_of(runs: Sequence[Path], stored: StoredModel, options: Mapping[str, 
     records = [read_run(run) for run in runs]
     path = options["corpus"] or Path(records[0]["corpus"])
     root = options["data_folder"] or (None if options["corpus"] else Path(records[0]["data_folder"]))
+    path = path / "corpus.yaml" if path.is_dir() else path
     if not path.exists():
         raise UserError(f"The corpus file {path} is not there. Pass its new place with --corpus.")
     corpus = load_corpus(
@@ -55,9 +56,17 @@ def tune(run: Path, options: Mapping[str, Any]) -> dict[str, Any]:
         stored = load_model(run / "model", options["trust"])
         corpus = _corpus_of([run], stored, options)
         facts = {key: value for key, value in read_json(run / RESULTS_FILE).items() if key not in RECOMPUTED}
-        device = options["device"] or infer_device()
+        device, report = options["device"] or infer_device(), (run / "report.html").exists()
         return finish(
-            run, stored.blueprint, stored.network, corpus, facts, options["decoder"], device, options["skip_test"]
+            run,
+            stored.blueprint,
+            stored.network,
+            corpus,
+            facts,
+            options["decoder"],
+            device,
+            options["skip_test"],
+            report,
         )
 
 

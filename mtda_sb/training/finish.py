@@ -1,6 +1,7 @@
 """After training: choose the decoder on validation, store the model, and only then run the test."""
 
 import logging
+import shutil
 from collections.abc import Mapping
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
@@ -62,6 +63,7 @@ def finish(
     results: dict[str, Any] = {
         "valid": held_out.measure(raw, decoder),
         **facts,
+        "decoder_family": family,
         "decoder": {
             name: {"threshold": threshold, **setting}
             for name, threshold, setting in zip(decoder.classes, decoder.thresholds, decoder.settings, strict=True)
@@ -89,10 +91,11 @@ def finish(
     if if_main_process():
         save_model(model_folder, stored, model_card(stored, results))
         if model_folder != folder:
-            with new_folder(folder / "scores") as scores_folder:
-                for split, sources in kept.items():
+            shutil.rmtree(folder / "scores" / "test", ignore_errors=True)  # those of an earlier model or decoder
+            for split, sources in kept.items():
+                with new_folder(folder / "scores" / split) as fresh:
                     for name, scores in sources.items():
-                        write_score_folder(scores_folder / split / name, decode_all(decoder, scores), decoder.classes)
+                        write_score_folder(fresh / name, decode_all(decoder, scores), decoder.classes)
             (folder / "report.html").unlink(missing_ok=True)
         # Beside a model that may be shared, results.json leaves out the names and paths of recordings.
         shared = results | {"data": {"fingerprint": results["data"]["fingerprint"]}}

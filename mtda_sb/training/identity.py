@@ -1,10 +1,10 @@
 """What makes a run this run, so that a folder is never continued as another."""
 
-import hashlib
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import torch
 import yaml
 
 from mtda_sb.config.plan import FREE_KEYS, Plan
@@ -18,12 +18,8 @@ from mtda_sb.inference.model_folder import (
     WEIGHTS_FILE,
     find_model,
 )
+from mtda_sb.nnet.weights import frozen_weights, weights_hash
 from mtda_sb.training.settings import READ_KEYS
-
-
-def recipe_hash(recipe: Recipe) -> str:
-    """Tells a study whether a finished run was made by this very recipe."""
-    return hashlib.sha256(recipe.text().encode()).hexdigest()[:16]
 
 
 def _plain(node: yaml.Node) -> Any:
@@ -43,7 +39,9 @@ def _weights_of(run: str | None) -> str | None:
     return run and sha256(find_model(Path(run).expanduser()) / WEIGHTS_FILE)[:16]
 
 
-def identity_of(recipe: Recipe, plan: Plan, description: partial, corpus: Corpus) -> dict[str, Any]:
+def identity_of(
+    recipe: Recipe, plan: Plan, description: partial, network: torch.nn.Module, corpus: Corpus
+) -> dict[str, Any]:
     """What a rerun into the same folder must keep. The test sources are not part of it: they shape nothing."""
     keys = recipe.needed_by(set(READ_KEYS) - FREE_KEYS - {"model"})
     return {
@@ -52,6 +50,7 @@ def identity_of(recipe: Recipe, plan: Plan, description: partial, corpus: Corpus
         "aliases": corpus.aliases,
         "model": _plain(compose(blueprint.dump({"model": description}), "") or node_of(None))["model"],
         "setting": {key: _plain(recipe.nodes[key]) for key in sorted(keys)},
+        "frozen weights": weights_hash(frozen_weights(network)),
         "starting weights": _weights_of(plan.init_from),
         "distilled model": _weights_of(plan.distill_from),
         "windows on a grid (encoder_cache)": bool(recipe["encoder_cache"]),

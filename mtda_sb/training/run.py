@@ -24,12 +24,12 @@ from mtda_sb.config.recipe import Recipe
 from mtda_sb.config.stages import stages
 from mtda_sb.data.batches import training_batches
 from mtda_sb.data.checks import load_corpus
-from mtda_sb.data.corpus import Corpus
+from mtda_sb.data.corpus import Corpus, fingerprint
 from mtda_sb.energy import ENERGY_FILE, tracking_energy
 from mtda_sb.errors import UserError
 from mtda_sb.evaluation.held_out import HeldOut
 from mtda_sb.evaluation.tuning import check_family
-from mtda_sb.files import read_json, write_text
+from mtda_sb.files import write_text
 from mtda_sb.inference.detector import check_device
 from mtda_sb.inference.model_folder import (
     build_network,
@@ -39,9 +39,9 @@ from mtda_sb.training.allocator import keep_freed_memory
 from mtda_sb.training.brain import MeanTeacherBrain
 from mtda_sb.training.distillation import soft_targets
 from mtda_sb.training.finish import finish
-from mtda_sb.training.identity import identity_of, recipe_hash
+from mtda_sb.training.identity import identity_of
 from mtda_sb.training.logs import TrainingLog
-from mtda_sb.training.run_folder import RECIPE_FILE, RESULTS_FILE, claim, register
+from mtda_sb.training.run_folder import RECIPE_FILE, claim, earlier_results, has_begun, register
 from mtda_sb.training.settings import BRAIN_KEYS, READ_KEYS, StepSettings
 from mtda_sb.training.warm_start import warm_start
 
@@ -74,84 +74,117 @@ def train(recipe: Recipe) -> dict[str, Any]:
     with ExitStack() as stack:
         for _, plan in reversed(checked) if if_main_process() else ():
             stack.enter_context(claim(Path(plan.output_folder).expanduser()))
+        begun = run_on_main(has_begun, [Path(last.output_folder).expanduser()])
         results: dict[str, Any] = {}
         for stage, plan in checked:
-            facts = {"recipe_hash": recipe_hash(recipe), "earlier_seconds": results.get("training_seconds", 0.0)}
-            results = _run_stage(stage, plan, corpus, root, device, facts, is_last=plan is last)
+            run = Run(stage, plan, corpus, root, device)
+            earlier_seconds = results.get("training_seconds", 0.0)
+            results = run.settled() if begun and plan is not last else run.complete(earlier_seconds)
     return results
 
 
-def _run_stage(
-    recipe: Recipe, plan: Plan, corpus: Corpus, root: Path, device: str, facts: dict[str, Any], is_last: bool
-) -> dict[str, Any]:
-    folder = Path(plan.output_folder).expanduser()
-    recipe = recipe.replaced(class_count=len(corpus.classes))
-    model_node = recipe.nodes["model"]
-    unbuilt = yaml.MappingNode(model_node.tag.replace("!new:", "!name:"), model_node.value)
-    torch.manual_seed(plan.seed)
-    description, network = build_network(recipe.replaced(model=unbuilt)["model"])
-    teacher_weights = warm_start(network, Path(plan.init_from).expanduser(), corpus) if plan.init_from else None
-    hparams = recipe.load(BRAIN_KEYS)
-    options = {key: hparams.pop(key) for key in RUN_OPTIONS} | {"device": device}
-    if options["precision"] == "fp16" and device == "cpu":
-        raise UserError("fp16 needs a GPU. On a CPU, use --precision bf16.")
-    if options["ckpt_interval_steps"]:
-        options["ckpt_interval_minutes"] = 0
+class Run:
+    """One stage in one folder. Making it builds the model, and checks that the folder is this run's."""
 
-    places = {"corpus": str(corpus.path.resolve()), "data_folder": str(root.resolve())}
-    run_on_main(register, [folder, identity_of(recipe, plan, description, corpus), places])
-    run_on_main(write_text, [folder / RECIPE_FILE, recipe.text()])
-    log = TrainingLog(folder) if if_main_process() else None
-    checkpointer = checkpoints.AtomicCheckpointer(folder / "checkpoints")
-    if (folder / "model").exists() and checkpoints.latest(checkpointer) is None:
-        raise UserError(f"{folder} holds a model, but no checkpoint to continue from. Choose another --output_folder.")
-    brain = MeanTeacherBrain({"model": network}, hparams.pop("opt_class"), hparams, options, checkpointer, log=log)
-    if teacher_weights and brain.teacher is not None:
-        brain.teacher.load_state_dict(teacher_weights)
-    weights = sum(parameter.numel() for parameter in network.parameters())
-    trainable = sum(parameter.numel() for parameter in network.parameters() if parameter.requires_grad)
-    logger.info(
-        "Training %s of %s weights on %s, for %d classes, in %s.",
-        f"{trainable:,}",
-        f"{weights:,}",
-        device,
-        len(corpus.classes),
-        folder,
-    )
-    distilled = (
-        soft_targets(Path(plan.distill_from).expanduser(), corpus, device, plan.trust) if plan.distill_from else None
-    )
-    loader = training_batches(
-        corpus,
-        network,
-        plan.batch_size,
-        plan.steps_per_epoch,
-        plan.seed,
-        plan.num_workers,
-        bool(brain.cache),
-        distilled,
-    )
-    with ExitStack() as stack:
-        if log is not None:
-            stack.callback(log.close)
-            stack.enter_context(tracking_energy(folder / ENERGY_FILE if plan.track_energy else None))
-        brain.fit(EpochCounter(plan.number_of_epochs), loader, HeldOut(corpus, "valid", plan.frame_seconds))
-    chosen = brain.load_best()
-    logger.info("Validation chose the %s of epoch %d.", chosen["model"], chosen["epoch"])
-    facts = {
-        "chosen": chosen,
-        "seed": plan.seed,
-        "steps": brain.optimizer_step,
-        "weights": weights,
-        "trainable_weights": trainable,
-        "training_seconds": facts["earlier_seconds"] + brain.training_seconds,
-        "device": device,
-        "precision": options["precision"],
-        "recipe_hash": facts["recipe_hash"],
-        "history": brain.history,
-    }
-    earlier = read_json(folder / RESULTS_FILE) if (folder / RESULTS_FILE).exists() else {}
-    if not is_last and earlier.get("finished") and earlier["chosen"] == chosen:
-        return earlier
-    family = plan.decoder if is_last else "adaptive_median"
-    return finish(folder, description, network, corpus, facts, family, device, plan.skip_test, plan.report)
+    def __init__(self, recipe: Recipe, plan: Plan, corpus: Corpus, root: Path, device: str) -> None:
+        self.recipe = recipe = recipe.replaced(class_count=len(corpus.classes))
+        self.plan, self.corpus, self.device = plan, corpus, device
+        self.folder = Path(plan.output_folder).expanduser()
+        if recipe["precision"] == "fp16" and device == "cpu":
+            raise UserError("fp16 needs a GPU. On a CPU, use --precision bf16.")
+        model_node = recipe.nodes["model"]
+        unbuilt = yaml.MappingNode(model_node.tag.replace("!new:", "!name:"), model_node.value)
+        torch.manual_seed(plan.seed)
+        self.blueprint, self.network = build_network(recipe.replaced(model=unbuilt)["model"])
+        self.teacher = warm_start(self.network, Path(plan.init_from).expanduser(), corpus) if plan.init_from else None
+        places = {"corpus": str(corpus.path.resolve()), "data_folder": str(root.resolve())}
+        run_on_main(register, [self.folder, identity_of(recipe, plan, self.blueprint, self.network, corpus), places])
+        self.earlier = run_on_main(earlier_results, [self.folder])
+
+    def settled(self) -> dict[str, Any]:
+        """The results of a first stage that the second has started from, and that therefore stays as it is."""
+        if not self.earlier.get("finished"):
+            raise UserError(f"{self.folder.parent} holds another run. Choose another --output_folder, or delete it.")
+        return self.earlier
+
+    def complete(self, earlier_seconds: float) -> dict[str, Any]:
+        """Do what is left to do. A finished run is not touched, so a decoder from `mtda-sb tune` stays."""
+        plan, earlier = self.plan, self.earlier
+        trained = bool(earlier) and earlier["history"][-1]["step"] == plan.number_of_epochs * plan.steps_per_epoch
+        as_before = trained and earlier["decoder_in_recipe"] == plan.decoder
+        if (
+            as_before
+            and earlier["finished"]
+            and self._tested()
+            and (not plan.report or (self.folder / "report.html").exists())
+        ):
+            logger.info("%s is finished.", self.folder)
+            return earlier
+        facts = self._train()
+        facts["training_seconds"] += earlier_seconds
+        family, skip_test = earlier["decoder_family"] if as_before else plan.decoder, plan.skip_test
+        return finish(
+            self.folder, self.blueprint, self.network, self.corpus, facts, family, self.device, skip_test, plan.report
+        )
+
+    def _tested(self) -> bool:
+        if self.plan.skip_test or not self.corpus.test:
+            return True
+        return "test" in self.earlier and self.earlier["data"]["fingerprint"]["test"] == fingerprint(self.corpus.test)
+
+    def _brain(self, log: TrainingLog | None) -> MeanTeacherBrain:
+        checkpointer = checkpoints.AtomicCheckpointer(self.folder / "checkpoints")
+        latest, steps = checkpoints.latest(checkpointer), self.plan.number_of_epochs * self.plan.steps_per_epoch
+        if latest is None and self.earlier:
+            raise UserError(f"{self.folder} has no checkpoint to continue from. Choose another --output_folder.")
+        if latest is not None and latest.meta["batches"] > steps:
+            raise UserError(
+                f"{self.folder} has made {latest.meta['batches']} steps, more than the {steps} of this command. "
+                "Pass the same --number_of_epochs as before, or choose another --output_folder."
+            )
+        hparams = self.recipe.load(BRAIN_KEYS)
+        options = {key: hparams.pop(key) for key in RUN_OPTIONS} | {"device": self.device}
+        if options["ckpt_interval_steps"]:
+            options["ckpt_interval_minutes"] = 0
+        brain = MeanTeacherBrain(
+            {"model": self.network}, hparams.pop("opt_class"), hparams, options, checkpointer, log=log
+        )
+        if self.teacher and brain.teacher is not None:
+            brain.teacher.load_state_dict(self.teacher)
+        return brain
+
+    def _train(self) -> dict[str, Any]:
+        """Leave the best weights in the network, and return the facts for results.json."""
+        plan, corpus, network = self.plan, self.corpus, self.network
+        log = TrainingLog(self.folder) if if_main_process() else None
+        brain = self._brain(log)
+        run_on_main(write_text, [self.folder / RECIPE_FILE, self.recipe.text()])
+        weights = sum(parameter.numel() for parameter in network.parameters())
+        trainable = sum(parameter.numel() for parameter in network.parameters() if parameter.requires_grad)
+        logger.info(
+            "Training %s of %s weights on %s, in %s.", f"{trainable:,}", f"{weights:,}", self.device, self.folder
+        )
+        distilled = None
+        if plan.distill_from:
+            distilled = soft_targets(Path(plan.distill_from).expanduser(), corpus, self.device, plan.trust)
+        drawing = plan.batch_size, plan.steps_per_epoch, plan.seed, plan.num_workers
+        loader = training_batches(corpus, network, *drawing, on_grid=bool(brain.cache), distilled=distilled)
+        with ExitStack() as stack:
+            if log is not None:
+                stack.callback(log.close)
+                stack.enter_context(tracking_energy(self.folder / ENERGY_FILE if plan.track_energy else None))
+            brain.fit(EpochCounter(plan.number_of_epochs), loader, HeldOut(corpus, "valid", plan.frame_seconds))
+        chosen = brain.load_best()
+        logger.info("Validation chose the %s of epoch %d.", chosen["model"], chosen["epoch"])
+        return {
+            "chosen": chosen,
+            "seed": plan.seed,
+            "steps": brain.optimizer_step,
+            "weights": weights,
+            "trainable_weights": trainable,
+            "training_seconds": brain.training_seconds,
+            "device": self.device,
+            "precision": brain.precision,
+            "decoder_in_recipe": plan.decoder,
+            "history": brain.history,
+        }

@@ -24,7 +24,7 @@ def claim(folder: Path) -> Iterator[None]:
         lock.acquire()
     except Timeout:
         raise UserError(f"Another run is using {folder}. Wait for it, or choose another --output_folder.") from None
-    handler = logging.FileHandler(folder / "log.txt", encoding="utf-8")
+    handler = logging.FileHandler(folder / "log.txt", encoding="utf-8", errors="backslashreplace")
     handler.setFormatter(logging.Formatter("%(asctime)s %(message)s"))
     logging.getLogger("mtda_sb").addHandler(handler)
     try:
@@ -41,12 +41,20 @@ def _flat(value: Any, prefix: str = "") -> dict[str, Any]:
     return {name: leaf for key, item in value.items() for name, leaf in _flat(item, f"{prefix} {key}".strip()).items()}
 
 
+def has_begun(folder: Path) -> bool:
+    return (folder / "model").exists() or any(folder.glob("checkpoints/CKPT*"))
+
+
+def earlier_results(folder: Path) -> dict[str, Any]:
+    return read_json(folder / RESULTS_FILE) if (folder / RESULTS_FILE).exists() and (folder / "model").exists() else {}
+
+
 def register(folder: Path, identity: Mapping[str, Any], places: Mapping[str, Any]) -> None:
     """Record what this run is, or stop if the folder holds the work of another. `places` may change freely."""
     if not (folder / RUN_FILE).exists():
         if foreign := [name for name in OUTPUTS if (folder / name).exists()]:
             raise UserError(f"{folder} holds {some(foreign)}, which no run here wrote. Choose another --output_folder.")
-    elif (folder / "model").exists() or any(folder.glob("checkpoints/CKPT*")):
+    elif has_begun(folder):
         old, new = _flat(read_json(folder / RUN_FILE)["identity"]), _flat(identity)
         changes = [
             f"  {key}: was {old.get(key, 'not set')}, is now {new.get(key, 'not set')}"

@@ -14,11 +14,9 @@ from mtda_sb.data.plain_yaml import Entry
 from mtda_sb.data.tables import format_rows
 from mtda_sb.errors import UserError
 from mtda_sb.evaluation.tables import TITLES
-from mtda_sb.files import read_json, write_text
+from mtda_sb.files import write_text
 from mtda_sb.text_tables import markdown_table
-from mtda_sb.training.identity import recipe_hash
 from mtda_sb.training.run import checked_stages, train
-from mtda_sb.training.run_folder import RESULTS_FILE
 
 logger = logging.getLogger(__name__)
 COLUMNS = {"strong": ["psds1", "psds1_50_thresholds"], "soft": ["mpauc"], "weak": ["clip_f1"]}
@@ -72,11 +70,11 @@ def run_study(file: str, extra: Sequence[str], folder: Path | None, seeds: Seque
     results: dict[str, list[dict[str, Any]]] = {}
     for name, recipes in plan_study(path, extra, folder, seeds).items():
         for recipe in recipes:
-            stored = Path(recipe["output_folder"]) / RESULTS_FILE
-            result = read_json(stored) if stored.exists() else {}
-            finished = result.get("finished") and result["recipe_hash"] == recipe_hash(recipe)
-            logger.info("%s, seed %s: %s.", name, recipe["seed"], "finished" if finished else "training")
-            results.setdefault(name, []).append(result if finished else train(recipe))
+            logger.info("%s, seed %s", name, recipe["seed"])
+            result = dict(train(recipe))  # a finished run is only checked against its recipe and its data
+            if recipe["skip_test"]:
+                result.pop("test", None)
+            results.setdefault(name, []).append(result)
     text, rows = tabulate(results)
     command = shlex.join(["mtda-sb", "study", file, *extra, *(["--seeds", *map(str, seeds)] if seeds else [])])
     text += f"\n    {command}\n"
