@@ -148,7 +148,7 @@ def test_check_counts(corpus, capsys):
     report = json.loads(capsys.readouterr().out)
     strong = report["train"]["strong"]
     assert (strong["recordings"], strong["classes"]) == (30, ["<b>x</b>", "low"])
-    assert strong["events"] == len(pd.read_csv(corpus.parent / "train/strong.tsv", sep="\t"))
+    assert strong["events"] == len(pd.read_csv(corpus.parent / "train/strong.tsv", sep="\t").dropna())
     assert strong["hours"] == pytest.approx(90 / 3600)
     assert report["domains"] == {"home": ["<b>x</b>", "low"], "park": ["high", "hum", "low"]}
     assert [source["kind"] for source in report["train"].values()] == ["strong", "weak", "unlabeled", "soft"]
@@ -249,7 +249,7 @@ def test_a_window_holds_the_audio_of_its_labels(plain, rate):
 
 def test_a_tag_counts_by_the_share_of_its_recording_in_the_window(corpus):
     loaded = load_corpus(corpus)
-    window = WindowDataset(loaded, CLOCK)[len(loaded.train[0].recordings), 0.0]
+    window = WindowDataset(loaded, CLOCK)[len(loaded.train[0].recordings) + 2, 0.0]
     assert window.timed == 0 and window.tags.any()
     torch.testing.assert_close(window.tag_weight, window.class_mask * torch.where(window.tags > 0, 2 / 3, 1.0))
 

@@ -56,6 +56,7 @@ def test_losses_have_their_known_values_and_padding_counts_nowhere(corpus):
 def test_mixup_uses_one_draw_within_a_domain_and_kind(corpus):
     _, batches = make_brain(corpus, "--batch_size", 6)
     batch = type(batches[0])(*map(torch.cat, zip(*batches, strict=True)))
+    batch.tags[3, 0] = 1
     mix = Mixup(alpha=5.0).draw(batch)
     mixed, unlabelled = mix.batch(batch), torch.arange(4, 24, 6)
     assert (batch.group[mix.partner] == batch.group).all()
