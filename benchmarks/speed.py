@@ -21,6 +21,7 @@ from reference import PlainModel, PlainTrainer, write_random_checkpoint
 from speechbrain.lobes.models.beats import BEATs
 from speechbrain.utils.epoch_loop import EpochCounter
 
+from mtda_sb.allocator import keep_freed_memory
 from mtda_sb.config.overrides import read_command
 from mtda_sb.config.plan import RUN_OPTIONS
 from mtda_sb.data.batches import training_batches
@@ -29,7 +30,6 @@ from mtda_sb.data.windows import Batch
 from mtda_sb.inference.pipeline import Pipeline
 from mtda_sb.inference.submission import multiply_accumulates
 from mtda_sb.nnet import fast
-from mtda_sb.training.allocator import keep_freed_memory
 from mtda_sb.training.brain import MeanTeacherBrain
 from mtda_sb.training.settings import BRAIN_KEYS
 from mtda_sb.training.step import MeanTeacherStep
@@ -193,7 +193,7 @@ def paper_batch(checkpoint: Path, rounds: int) -> dict[str, float]:
     return {"batch_60_memory_gib": peak_gib(checkpoint, 60, "ours")}
 
 
-PARTS = {part.__name__: part for part in (inference, step, memory, small, cached, waiting, paper_batch)}
+PARTS = {part.__name__: part for part in (small, waiting, inference, step, memory, cached, paper_batch)}
 
 
 def main() -> None:

@@ -56,8 +56,10 @@ def check(arguments: Namespace) -> int:
 
 
 def _open_detector(arguments: Namespace, device: str | None) -> Any:
+    from mtda_sb.allocator import keep_freed_memory
     from mtda_sb.inference.detector import SoundEventDetector
 
+    keep_freed_memory()
     return SoundEventDetector.from_hparams(arguments.model, trust=arguments.trust, run_opts={"device": device})
 
 

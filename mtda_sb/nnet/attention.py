@@ -9,14 +9,19 @@ from torch.nn import functional as F
 from mtda_sb.nnet import fast
 
 
+def _groups(q: Tensor, bias: Tensor) -> list[slice]:
+    """As many clips at a time as have attention maps of about a million values."""
+    size = max(1, 2**20 // bias.numel())
+    return [slice(first, first + size) for first in range(0, len(q), size)]
+
+
 def _attend(q: Tensor, k: Tensor, v: Tensor, gate: Tensor, bias: Tensor) -> Tensor:
     if q.device.type != "cpu" or not fast.applies(q):
         return F.scaled_dot_product_attention(q, k, v, attn_mask=(gate * bias).to(q.dtype))
     out = q.new_empty(q.shape[0], q.shape[2], q.shape[1], q.shape[3]).transpose(1, 2)
     if q.shape[2] * k.shape[2] * q.shape[3] < fast.SMALLEST_PRODUCT:
-        for clip in range(len(q)):
-            one = slice(clip, clip + 1)
-            out[one] = F.scaled_dot_product_attention(q[one], k[one], v[one], attn_mask=gate[one] * bias)
+        for clips in _groups(q, bias):
+            out[clips] = F.scaled_dot_product_attention(q[clips], k[clips], v[clips], attn_mask=gate[clips] * bias)
         return out
     for clip in range(len(q)):  # one head's map stays in the processor's cache
         queries, keys, values = (q[clip] * q.shape[3] ** -0.5).contiguous(), k[clip].contiguous(), v[clip].contiguous()
@@ -42,14 +47,15 @@ class _Recomputed(torch.autograd.Function):
         grad_q, grad_k, grad_v, grad_gate = (t.new_empty(t.shape) for t in (q, k, v, gate))
         grad_bias = torch.zeros_like(bias) if ctx.needs_input_grad[4] else None
         mean_grad = (grad * out).sum(-1, keepdim=True)
-        for clip in range(len(q)):
-            weights = torch.baddbmm(gate[clip] * bias, q[clip], k[clip].mT, alpha=scale).softmax(-1)
-            grad_v[clip] = weights.mT @ grad[clip]
-            grad_logits = (grad[clip] @ v[clip].mT).sub_(mean_grad[clip]).mul_(weights)
-            grad_q[clip], grad_k[clip] = grad_logits @ k[clip], grad_logits.mT @ q[clip]
+        for clips in _groups(q, bias):
+            weights = ((q[clips] * scale) @ k[clips].mT).addcmul_(gate[clips], bias)
+            torch.softmax(weights, -1, out=weights)
+            grad_v[clips] = weights.mT @ grad[clips]
+            grad_logits = (grad[clips] @ v[clips].mT).sub_(mean_grad[clips]).mul_(weights)
+            grad_q[clips], grad_k[clips] = grad_logits @ k[clips], grad_logits.mT @ q[clips]
             if grad_bias is not None:
-                grad_bias.addcmul_(grad_logits, gate[clip])
-            grad_gate[clip] = grad_logits.mul_(bias).sum(-1, keepdim=True)
+                grad_bias += torch.mul(grad_logits, gate[clips], out=weights).sum(0)
+            grad_gate[clips] = grad_logits.mul_(bias).sum(-1, keepdim=True)
         return grad_q * scale, grad_k * scale, grad_v, grad_gate, grad_bias
 
 

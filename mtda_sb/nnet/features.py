@@ -94,8 +94,10 @@ class KaldiFilterBank(nn.Module):
         return clip_by_clip(self._transform, wav)
 
     def _transform(self, wav: Tensor) -> Tensor:
-        frames = (wav * 2**15).unfold(1, self.LENGTH, self.HOP)
-        frames = frames - frames.mean(-1, keepdim=True)
-        frames = frames - 0.97 * torch.cat([frames[..., :1], frames[..., :-1]], -1)
+        # Kaldi removes each frame's mean and then pre-emphasises it. The other order needs one pass, not one per
+        # frame, and differs only in a frame's first sample, where the window is zero.
+        wav = wav * 2**15
+        means = wav.unfold(1, self.LENGTH, self.HOP).mean(-1, keepdim=True)
+        frames = wav.sub(wav.roll(1, 1), alpha=0.97).unfold(1, self.LENGTH, self.HOP).sub(means, alpha=1 - 0.97)
         energies = fast.linear(magnitudes(frames * self.window, 512).square(), self.filters)
         return (energies.clamp_min(torch.finfo(torch.float32).eps).log() - 15.41663) / (2 * 6.55582)

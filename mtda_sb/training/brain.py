@@ -47,7 +47,7 @@ class MeanTeacherBrain(MeanTeacherStep):
         self.training_seconds = 0.0  # in steps and in waiting for data; validation is not counted
         self.waiting_seconds = 0.0
         self._signals: list[int] = []
-        self._in_step = False
+        self._entering = self._in_step = False
 
     def fit(self, epoch_counter: EpochCounter, train_set: DataLoader, valid_set: HeldOut | None = None) -> None:
         """`train_set` comes from `training_batches`. With a checkpointer, this continues where it stopped."""
@@ -90,10 +90,13 @@ class MeanTeacherBrain(MeanTeacherStep):
         assert epoch is not None
         self.sampler.numbers = range(self.batches_seen, epoch * len(self.sampler))
         self.step = len(self.sampler) - len(self.sampler.numbers)
+        self._entering = True
         self._clock = time.monotonic()
 
     def fit_batch(self, batch: Batch) -> Tensor:
-        self._in_step = True
+        if self._entering:  # Brain has just called train() on the student, which also undoes frozen BatchNorm
+            self.set_training(True)
+        self._entering, self._in_step = False, True
         self.waiting_seconds += time.monotonic() - self._clock
         loss = super().fit_batch(batch)
         self._in_step = False

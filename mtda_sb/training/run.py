@@ -17,6 +17,7 @@ from speechbrain.utils.distributed import (
 )
 from speechbrain.utils.epoch_loop import EpochCounter
 
+from mtda_sb.allocator import keep_freed_memory
 from mtda_sb.config.datasets import locate_corpus
 from mtda_sb.config.overrides import check_recipe
 from mtda_sb.config.plan import RUN_OPTIONS, Plan
@@ -35,7 +36,6 @@ from mtda_sb.inference.model_folder import (
     build_network,
 )
 from mtda_sb.training import checkpoints
-from mtda_sb.training.allocator import keep_freed_memory
 from mtda_sb.training.brain import MeanTeacherBrain
 from mtda_sb.training.distillation import soft_targets
 from mtda_sb.training.finish import finish

@@ -21,7 +21,7 @@ from mtda_sb.training.losses import Targets, loss_totals, losses
 from mtda_sb.training.processes import in_any_process
 from mtda_sb.training.schedules import parameter_groups
 from mtda_sb.training.settings import Augmentation, StepSettings
-from mtda_sb.training.teacher import make_teacher, update_teacher
+from mtda_sb.training.teacher import MovingAverage, make_teacher
 from mtda_sb.training.token_cache import TokenCache
 
 logger = logging.getLogger(__name__)
@@ -62,8 +62,13 @@ class MeanTeacherStep(sb.Brain):
         self.settings = settings = StepSettings.pick(hparams or {})
         self.student: DualBranchSED = self.modules["model"]
         self.student.checkpoint_activations = settings.checkpoint_activations
-        self.teacher = None if settings.ema_decay is None else make_teacher(self.student)
+        self.teacher, self._average = None, None
+        if settings.ema_decay is not None:
+            self.teacher = make_teacher(self.student)
+            idle = not (settings.consistency_weight or settings.interpolation_share)
+            self._average = MovingAverage(self.teacher, self.student, settings.ema_decay, statistics=idle)
         self.models = {name: model for name, model in (("student", self.student), ("teacher", self.teacher)) if model}
+        self._statistics = [buffer for model in self.models.values() for buffer in running_statistics(model)]
         self.cache = None
         if settings.encoder_cache:
             limit = settings.encoder_cache_gib * 2**30
@@ -71,6 +76,7 @@ class MeanTeacherStep(sb.Brain):
         self.total_steps = 1
         self.batches_seen = 0  # unlike optimizer_step, it counts skipped steps too
         self.failures_in_a_row = 0
+        self.set_training(True)
 
     def init_optimizers(self) -> None:
         settings = self.settings
@@ -156,9 +162,7 @@ class MeanTeacherStep(sb.Brain):
         # The random state is a function of the seed and the step, so a resumed run draws the same numbers.
         entropy = [self.settings.seed, self.batches_seen, getattr(self, "rank", 0)]
         torch.manual_seed(int(np.random.SeedSequence(entropy).generate_state(1)[0]))
-        self.set_training(True)
-        statistics = [buffer for model in self.models.values() for buffer in running_statistics(model)]
-        before = [buffer.clone() for buffer in statistics]
+        before = [buffer.clone() for buffer in self._statistics]
         with self.training_ctx:
             lesson = self._prepare(batch.to(self.device))
         loss = torch.zeros((), device=self.device)
@@ -171,7 +175,7 @@ class MeanTeacherStep(sb.Brain):
                 self.scaler.scale(share).backward()
                 loss += share.detach()
         if not self._update(loss):
-            for buffer, saved in zip(statistics, before, strict=True):
+            for buffer, saved in zip(self._statistics, before, strict=True):
                 buffer.copy_(saved)
         self.batches_seen += 1
         return loss.cpu()
@@ -191,9 +195,8 @@ class MeanTeacherStep(sb.Brain):
             self.scaler.step(self.optimizer)
             self.optimizer_step += 1
             self.failures_in_a_row = 0
-            if self.teacher is not None and self.settings.ema_decay is not None:
-                idle = not (self.settings.consistency_weight or self.settings.interpolation_share)
-                update_teacher(self.teacher, self.student, self.optimizer_step, self.settings.ema_decay, idle)
+            if self._average is not None:
+                self._average.update(self.optimizer_step)
         self.scaler.update()
         self.optimizer.zero_grad(set_to_none=True)
         if bad_loss or (bad_gradient and not self.scaler.is_enabled()):  # fp16's scaler overflows on purpose

@@ -13,14 +13,16 @@ def make_teacher(student: DualBranchSED) -> DualBranchSED:
     return copy.deepcopy(student, {id(weight): weight for weight in student.parameters() if not weight.requires_grad})
 
 
-@torch.no_grad()
-def update_teacher(teacher: DualBranchSED, student: DualBranchSED, step: int, decay: float, statistics: bool) -> None:
-    """Average after `step` optimiser steps. A teacher that never runs takes the BatchNorm `statistics` too."""
-    pairs: list[tuple[torch.Tensor, torch.Tensor]] = [
-        (old, new) for old, new in zip(teacher.parameters(), student.parameters(), strict=True) if new.requires_grad
-    ]
-    if statistics:
-        buffers = zip(running_statistics(teacher), running_statistics(student), strict=True)
-        pairs += [(old, new) for old, new in buffers if old.is_floating_point()]
-    average = torch.optim.swa_utils.get_ema_multi_avg_fn(min(1 - 1 / (step + 1), decay))
-    average([old for old, _ in pairs], [new for _, new in pairs], step)
+class MovingAverage:
+    """Updates a teacher from its student. A teacher that never runs takes the BatchNorm `statistics` too."""
+
+    def __init__(self, teacher: DualBranchSED, student: DualBranchSED, decay: float, statistics: bool) -> None:
+        def averaged(model: DualBranchSED) -> list[torch.Tensor]:
+            running = [value for value in running_statistics(model) if statistics and value.is_floating_point()]
+            return [*(weight for weight in model.parameters() if weight.requires_grad), *running]
+
+        self._old, self._new, self._decay = averaged(teacher), averaged(student), decay
+
+    def update(self, step: int) -> None:
+        """After `step` optimiser steps. Early on, this is the plain mean of all students so far."""
+        torch.optim.swa_utils.get_ema_multi_avg_fn(min(1 - 1 / (step + 1), self._decay))(self._old, self._new, step)

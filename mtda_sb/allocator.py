@@ -1,4 +1,4 @@
-"""A setting of the C library's allocator that speeds up training on a CPU."""
+"""A setting of the C library's allocator that speeds up the networks on a CPU."""
 
 import ctypes
 import platform
