@@ -1,11 +1,13 @@
 """Soundscapes, and the recipes that are mixed from them."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pandas as pd
 import pytest
 from helpers import cli, tone, write, write_audio
 
-from mtda_sb.config.datasets import dataset_script
+from mtda_sb.config.datasets import dataset_script, locate_corpus
 from mtda_sb.data.audio import read_audio
 from mtda_sb.data.checks import load_corpus
 from mtda_sb.data.labels import Event
@@ -76,6 +78,23 @@ def test_synthesize_is_seeded_and_keeps_a_recording_in_one_split(tmp_path, capsy
     assert len(pitches) == len(set(pitches)) == 8 and corpus.classes == ("dog", "Öl, 1")
     assert cli(*words, "--output", tmp_path / "a") == 1 and "not empty" in capsys.readouterr().err
     assert cli("synthesize", tmp_path / "sounds/dog", "--output", tmp_path / "d") == 1
+
+
+SLOW_PREPARE = """
+import time
+def prepare(folder):
+    if not (folder / "corpus.yaml").exists():
+        time.sleep(0.2)
+        (folder / "corpus.yaml").open("x").close()
+    return folder / "corpus.yaml"
+"""
+
+
+def test_runs_that_start_together_prepare_a_dataset_once(tmp_path):
+    write(tmp_path / "prepare.py", SLOW_PREPARE)
+    with ThreadPoolExecutor() as pool:
+        found = set(pool.map(lambda _: locate_corpus(None, str(tmp_path), str(tmp_path), None), range(3)))
+    assert found == {(tmp_path / "corpus.yaml", tmp_path)}
 
 
 def test_esc10_from_class_folders_or_from_the_repository(real_data, tmp_path):

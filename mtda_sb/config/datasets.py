@@ -5,8 +5,10 @@ import runpy
 from pathlib import Path
 from typing import Any
 
+from filelock import FileLock
+
 from mtda_sb.errors import UserError, suggest
-from mtda_sb.files import shipped
+from mtda_sb.files import cache_folder, shipped
 
 
 def dataset_script(name: str) -> dict[str, Any]:
@@ -31,5 +33,6 @@ def locate_corpus(
         path = path / "corpus.yaml" if path.is_dir() else path
         return path, folder or path.parent
     extra = {"sounds_folder": Path(sounds_folder).expanduser()} if sounds_folder else {}
-    prepared = prepare(folder or Path("data", Path(dataset).name), **extra)
+    with FileLock(cache_folder() / f"{Path(dataset).name}.lock"):  # runs that start together prepare it once
+        prepared = prepare(folder or Path("data", Path(dataset).name), **extra)
     return prepared if isinstance(prepared, tuple) else (prepared, prepared.parent)
