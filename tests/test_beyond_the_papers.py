@@ -1,19 +1,25 @@
-"""Whisper in the encoder slot, time-aware DBMF, further augmentation and distillation."""
+"""Whisper in the encoder slot, time-aware DBMF, further augmentation, Muon and distillation."""
+
+import copy
+import shutil
 
 import numpy as np
 import pytest
 import speechbrain as sb
 import torch
-from helpers import make_brain, train, wake, write_random_whisper
+import yaml
+from helpers import assert_same, last_weights, make_brain, train, wake, write_random_whisper
 
 from mtda_sb.data.checks import load_corpus
 from mtda_sb.data.windows import WindowDataset
 from mtda_sb.decoding.scores import FrameScores
+from mtda_sb.nnet.cnn import ThinCNN
 from mtda_sb.nnet.encoder import TokenGrid
 from mtda_sb.nnet.fusion import DBMF
 from mtda_sb.nnet.whisper import load_whisper
 from mtda_sb.training.augment import FilterAugment, MixStyle, TimeShift
 from mtda_sb.training.distillation import soft_targets
+from mtda_sb.training.muon import Muon
 
 
 @pytest.fixture(autouse=True)
@@ -30,6 +36,52 @@ def test_whisper_matches_transformers_and_runs_on_short_windows(tmp_path):
     expected = WhisperModel.from_pretrained(tmp_path).encoder(features).last_hidden_state
     assert (ours(wav) - expected).norm() / expected.norm() < 1e-4
     assert ours(wav[:, :64512]).shape[1] == ours.grid(64512).steps == 202
+
+
+@torch.no_grad()
+def test_whisper_keeps_its_first_blocks(tmp_path):
+    source, wav = str(write_random_whisper(tmp_path)), 0.1 * torch.randn(1, 16000)
+    whole, first = load_whisper(source), load_whisper(source, layers=1)
+    assert torch.equal(first(wav), whole.finish(whole.blocks[0](whole.embed(whole.features(wav)))))
+    assert len(type(first)(**first.settings).blocks) == 1
+    with pytest.raises(ValueError, match="has 2 blocks"):
+        load_whisper(source, layers=3)
+
+
+def test_muon_matches_pytorchs_on_kernels_and_adam_on_the_rest():
+    kernel, narrow, bias = (torch.randn(*shape, requires_grad=True) for shape in ((48, 4, 3, 3), (4, 32), (48,)))
+    twins = [each.detach().clone().requires_grad_() for each in (kernel.flatten(1), narrow, bias)]
+    start, ours = twins[0].detach().clone(), Muon([kernel, narrow, bias], 0.01)
+    matrices = torch.optim.Muon(twins[:1], 0.01, weight_decay=0.05, momentum=0.9, adjust_lr_fn="match_rms_adamw")
+    rest = torch.optim.Adam(twins[1:], 0.01, betas=(0.9, 0.99))
+    for _ in range(4):
+        for own, twin in zip((kernel, narrow, bias), twins, strict=True):
+            own.grad = torch.randn_like(own)
+            twin.grad = own.grad.reshape_as(twin).clone()
+        for optimiser in (ours, matrices, rest):
+            optimiser.step()
+        saved, ours = copy.deepcopy(ours.state_dict()), Muon([kernel, narrow, bias])
+        ours.load_state_dict(saved)
+    assert (kernel.flatten(1) - twins[0]).norm() / (start - twins[0]).norm() < 0.03  # PyTorch's iterates in bfloat16
+    assert torch.equal(narrow, twins[1]) and torch.equal(bias, twins[2])
+
+
+def test_a_max_pooled_block_keeps_a_peak_whole():
+    block = ThinCNN(bands=8, width=16, max_pool=True).blocks[0].eval()
+    torch.nn.init.dirac_(block[0].weight)
+    click = torch.zeros(1, 1, 4, 8).index_fill(2, torch.tensor([1]), 1.0)
+    assert block(click)[0, 0, :, 0].tolist() == pytest.approx([1, 0], abs=1e-3)
+
+
+def test_unlabelled_audio_takes_no_share_of_a_batch_when_no_loss_uses_it(corpus, tmp_path):
+    fewer = shutil.copytree(corpus.parent, tmp_path / "data") / "corpus.yaml"
+    document = yaml.safe_load(fewer.read_text())
+    document["train"] = {name: source for name, source in document["train"].items() if "labels" in source}
+    fewer.write_text(yaml.safe_dump(document, sort_keys=False))
+    for name, file in (("all", corpus), ("fewer", fewer)):
+        train(file, tmp_path / name, "--skip_test", files=["short_run"])
+    assert_same(last_weights(tmp_path / "all"), last_weights(tmp_path / "fewer"))
+    assert "Unlabelled audio is not used" in (tmp_path / "all/log.txt").read_text()
 
 
 @pytest.mark.parametrize("time_aware", [False, True])

@@ -68,6 +68,17 @@ def test_a_run_writes_what_it_promises(run):
     assert_same(load_file(run / "model/model.safetensors"), load_file(chosen))
 
 
+def test_validation_scores_are_the_chosen_epochs_not_the_last_ones(corpus, tmp_path, monkeypatch):
+    judge, objectives = HeldOut.judge, iter([0.1, 0.2, 0.1, 0.9, 0.3, 0.3])  # student and teacher in turn
+    monkeypatch.setattr(HeldOut, "judge", lambda *arguments: judge(*arguments) | {"objective": next(objectives)})
+    chosen = train(corpus, tmp_path, "--number_of_epochs", 3, "--skip_test")["chosen"]
+    assert (chosen["model"], chosen["epoch"]) == ("teacher", 2)
+    fresh = SoundEventDetector.from_hparams(tmp_path).score_file(corpus.parent / "valid/home/valid_home_0000.wav")
+    np.testing.assert_allclose(
+        pd.read_csv(tmp_path / "scores/valid/home/valid_home_0000.tsv", sep="\t"), fresh, atol=1e-5
+    )
+
+
 def test_detect_and_evaluate_give_the_reported_scores(run, corpus, tmp_path, capsys):
     for source, classes in (("home", ["low", "<b>x</b>"]), ("park", ["high", "hum"])):
         audio = corpus.parent / "test" / source
@@ -98,7 +109,7 @@ def test_every_recipe_trains_exports_and_detects(corpus, tmp_path, file):
     ]
     frozen = [] if file.stem in ("small", "demo", "beats_strategy1") else ["--train_encoder", "false"]
     frozen = frozen if file.stem not in ("atst_sed", "beats_strategy2") else []
-    if file.stem == "whisper":
+    if file.stem in ("whisper", "quick"):
         words += ["--encoder.source", write_random_whisper(tmp_path / "whisper")]
     assert cli("train", *words, *frozen) == 0
     assert results_of(tmp_path)["steps"] == 1

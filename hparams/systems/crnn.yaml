@@ -3,3 +3,4 @@ base: ../mtda.yaml
 encoder: null
 adapter: null
 fusion: null
+encoder_cache: null

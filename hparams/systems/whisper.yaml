@@ -2,4 +2,5 @@
 base: ../mtda.yaml
 encoder: !name:mtda_sb.nnet.whisper.load_whisper
   source: openai/whisper-tiny
+  layers: !ref <encoder_layers>
 train_encoder: false

@@ -194,7 +194,10 @@ class VGGSK(CNN):
 
 
 class ThinCNN(CNN):
-    """Convolution, BatchNorm, ReLU and pooling: the cheapest blocks, for CPU training and deployment."""
+    """Convolution, BatchNorm, ReLU and pooling: the cheapest blocks, for CPU training and deployment.
+
+    With `max_pool`, a max pool comes straight after the convolution, which leaves less to normalise.
+    """
 
     def __init__(
         self,
@@ -204,6 +207,14 @@ class ThinCNN(CNN):
         multiples: Sequence[float] = (0.25, 0.5, 1, 1, 1),
         pools: Pools = ((2, 2), (2, 2), (1, 2), (1, 2), (1, 2)),
         dropout: float = 0.0,
+        max_pool: bool = False,
     ) -> None:
         sizes, pools = _sizes(multiples, width), _fitted(pools, bands, keep_bands)
-        super().__init__(_pooled([_conv_relu(i, o) for i, o in sizes], pools, dropout), [o for _, o in sizes], pools)
+        if max_pool:
+            blocks: list[nn.Module] = [
+                nn.Sequential(_conv(i, o), nn.MaxPool2d((pool[0], pool[1])), _norm(o), nn.ReLU(), Dropout(dropout))
+                for (i, o), pool in zip(sizes, pools, strict=False)
+            ]
+        else:
+            blocks = _pooled([_conv_relu(i, o) for i, o in sizes], pools, dropout)
+        super().__init__(blocks, [o for _, o in sizes], pools)

@@ -60,7 +60,7 @@ class Whisper(Encoder):
 
     def __init__(self, layers: int = 4, width: int = 384, heads: int = 6, bands: int = 80) -> None:
         super().__init__()
-        self.settings = {"layers": layers, "width": width, "heads": heads, "bands": bands}
+        self.settings: dict[str, Any] = {"layers": layers, "width": width, "heads": heads, "bands": bands}
         self.width = width
         filters = melscale_fbanks(LENGTH // 2 + 1, 0, 8000, bands, 16000, norm="slaney", mel_scale="slaney")
         self.register_buffer("window", torch.hann_window(LENGTH), persistent=False)
@@ -88,8 +88,11 @@ class Whisper(Encoder):
         return self.output_norm(tokens)
 
 
-def load_whisper(source: str = "openai/whisper-tiny") -> Whisper:
-    """The encoder of a Whisper model on the Hugging Face hub, or in a folder. Only this needs `transformers`."""
+def load_whisper(source: str = "openai/whisper-tiny", layers: int | None = None) -> Whisper:
+    """The encoder of a Whisper model on the Hugging Face hub or in a folder, or its first `layers` blocks.
+
+    Only this needs `transformers`.
+    """
     try:
         from transformers import WhisperModel
     except ImportError:
@@ -113,4 +116,9 @@ def load_whisper(source: str = "openai/whisper-tiny") -> Whisper:
         for part in ("weight", "bias"):
             weights[f"blocks.{index}.qkv.{part}"] = torch.cat([stored.pop(f"{prefix}.{x}_proj.{part}") for x in "qkv"])
     encoder.load_state_dict(weights | renamed(stored, RENAMES))
+    if layers is not None:
+        if not 1 <= layers <= config.encoder_layers:
+            raise ValueError(f"{source} has {config.encoder_layers} blocks, so it cannot keep {layers}")
+        del encoder.blocks[layers:]
+        encoder.settings["layers"] = layers
     return encoder

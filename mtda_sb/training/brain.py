@@ -21,6 +21,7 @@ from mtda_sb.data.windows import Batch
 from mtda_sb.decoding.scores import FrameScores
 from mtda_sb.errors import UserError
 from mtda_sb.evaluation.held_out import HeldOut
+from mtda_sb.evaluation.metrics import Scores
 from mtda_sb.files import read_json
 from mtda_sb.inference.pipeline import Pipeline
 from mtda_sb.nnet.weights import frozen_weights, weights_hash
@@ -31,6 +32,11 @@ from mtda_sb.training.step import MeanTeacherStep
 
 logger = logging.getLogger(__name__)
 SAVED = ("batches_seen", "optimizer_step", "avg_train_loss", "failures_in_a_row", "training_seconds", "history")
+
+
+def _merit(judged: Mapping[str, float]) -> tuple[float, float]:
+    """The order of `checkpoints.best`."""
+    return judged["objective"], -judged["loss"]
 
 
 @register_checkpoint_hooks
@@ -46,6 +52,7 @@ class MeanTeacherBrain(MeanTeacherStep):
         self.history: list[dict[str, Any]] = []
         self.training_seconds = 0.0  # in steps and in waiting for data; validation is not counted
         self.waiting_seconds = 0.0
+        self.best_scores: Mapping[str, Scores] | None = None  # on validation; None if from before a resume
         self._signals: list[int] = []
         self._entering = self._in_step = False
 
@@ -139,11 +146,17 @@ class MeanTeacherBrain(MeanTeacherStep):
         self._last_saved = time.monotonic()
 
     def on_stage_end(self, stage: sb.Stage, stage_loss: float, epoch: int | None = None) -> None:
-        valid = {} if self.valid_set is None else self._judge(self.valid_set)
+        scores, valid = {}, {}
+        if self.valid_set is not None:
+            scores = self._score(self.valid_set)
+            valid = {name: self.valid_set.judge(own) for name, own in scores.items()}
+        earlier = [_merit(each) for entry in self.history for each in entry["valid"].values()]
         self.history.append({"epoch": epoch, "step": self.batches_seen, "train_loss": stage_loss, "valid": valid})
         meta = {}
         if valid:
-            name = max(valid, key=lambda name: (valid[name]["objective"], -valid[name]["loss"]))
+            name = max(valid, key=lambda name: _merit(valid[name]))
+            if all(_merit(valid[name]) >= each for each in earlier):
+                self.best_scores = scores[name]
             meta = {"model": name, "epoch": epoch, "objective": valid[name]["objective"], "loss": valid[name]["loss"]}
         self.avg_train_loss = 0.0
         self._checkpoint(meta, end_of_epoch=True)
@@ -152,7 +165,7 @@ class MeanTeacherBrain(MeanTeacherStep):
         if in_any_process([bool(self._signals)], self.device)[0]:
             raise Interrupted(self._signals[0] if self._signals else signal.SIGTERM)
 
-    def _judge(self, held_out: HeldOut) -> dict[str, dict[str, float]]:
+    def _score(self, held_out: HeldOut) -> dict[str, Mapping[str, Scores]]:
         """Student and teacher are scored in one pass, side by side, so that they share the frozen work."""
 
         def both(wav: Tensor) -> Tensor:
@@ -168,16 +181,11 @@ class MeanTeacherBrain(MeanTeacherStep):
         scores = score_sources(Pipeline(both, self.student, self.device), held_out.recordings)
         count = self.student.class_count
         return {
-            name: held_out.judge(
-                {
-                    source: {
-                        n: FrameScores(s.values[:, index * count : (index + 1) * count], s.edges)
-                        for n, s in own.items()
-                    }
-                    for source, own in scores.items()
-                }
-            )
-            for index, name in enumerate(self.models)
+            name: {
+                source: {n: FrameScores(s.values[:, k * count : (k + 1) * count], s.edges) for n, s in own.items()}
+                for source, own in scores.items()
+            }
+            for k, name in enumerate(self.models)
         }
 
     def load_best(self) -> dict[str, Any]:

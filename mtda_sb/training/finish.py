@@ -52,12 +52,17 @@ def finish(
     skip_test: bool,
     report: bool = True,
     model_folder: Path | None = None,
+    valid_scores: Mapping[str, Scores] | None = None,
 ) -> dict[str, Any]:
-    """Write model/, results.json, scores/ and report.html. `facts` about the run go into the results."""
+    """Write model/, results.json, scores/ and report.html. `facts` about the run go into the results.
+
+    `valid_scores` are the network's raw scores on validation, if they are already known.
+    """
     model_folder, frame_seconds = model_folder or folder / "model", network.frame_samples / network.sample_rate
     held_out = HeldOut(corpus, "valid", frame_seconds)
     logger.info("Choosing decoders and thresholds on validation.")
-    raw = score_held_out(network, held_out, device)
+    network.to(device).eval()
+    raw = valid_scores or score_held_out(network, held_out, device)
     decoder = tune_decoder(held_out.decoders(family), raw, held_out.references)
     stored = StoredModel(blueprint, network, decoder)
     results: dict[str, Any] = {

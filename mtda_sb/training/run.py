@@ -2,7 +2,9 @@
 
 import logging
 import os
+from collections.abc import Mapping
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -29,12 +31,11 @@ from mtda_sb.data.corpus import Corpus, fingerprint
 from mtda_sb.energy import ENERGY_FILE, tracking_energy
 from mtda_sb.errors import UserError
 from mtda_sb.evaluation.held_out import HeldOut
+from mtda_sb.evaluation.metrics import Scores
 from mtda_sb.evaluation.tuning import check_family
 from mtda_sb.files import write_text
 from mtda_sb.inference.detector import check_device
-from mtda_sb.inference.model_folder import (
-    build_network,
-)
+from mtda_sb.inference.model_folder import build_network
 from mtda_sb.training import checkpoints
 from mtda_sb.training.brain import MeanTeacherBrain
 from mtda_sb.training.distillation import soft_targets
@@ -120,12 +121,11 @@ class Run:
         ):
             logger.info("%s is finished.", self.folder)
             return earlier
-        facts = self._train()
+        facts, scores = self._train()
         facts["training_seconds"] += earlier_seconds
-        family, skip_test = earlier["decoder_family"] if as_before else plan.decoder, plan.skip_test
-        return finish(
-            self.folder, self.blueprint, self.network, self.corpus, facts, family, self.device, skip_test, plan.report
-        )
+        family = earlier["decoder_family"] if as_before else plan.decoder
+        trained_here = self.folder, self.blueprint, self.network, self.corpus, facts
+        return finish(*trained_here, family, self.device, plan.skip_test, plan.report, valid_scores=scores)
 
     def _tested(self) -> bool:
         if self.plan.skip_test or not self.corpus.test:
@@ -153,8 +153,8 @@ class Run:
             brain.teacher.load_state_dict(self.teacher)
         return brain
 
-    def _train(self) -> dict[str, Any]:
-        """Leave the best weights in the network, and return the facts for results.json."""
+    def _train(self) -> tuple[dict[str, Any], Mapping[str, Scores] | None]:
+        """Leave the best weights in the network. Returns the facts for results.json, and `best_scores`."""
         plan, corpus, network = self.plan, self.corpus, self.network
         log = TrainingLog(self.folder) if if_main_process() else None
         brain = self._brain(log)
@@ -168,7 +168,11 @@ class Run:
         if plan.distill_from:
             distilled = soft_targets(Path(plan.distill_from).expanduser(), corpus, self.device, plan.trust)
         drawing = plan.batch_size, plan.steps_per_epoch, plan.seed, plan.num_workers
-        loader = training_batches(corpus, network, *drawing, on_grid=bool(brain.cache), distilled=distilled)
+        taught = distilled or brain.settings.consistency_weight or brain.settings.interpolation_share
+        used = replace(corpus, train=[source for source in corpus.train if taught or source.kind != "unlabeled"])
+        if len(used.train) < len(corpus.train):
+            logger.info("Unlabelled audio is not used: only consistency_weight or distill_from gives it targets.")
+        loader = training_batches(used, network, *drawing, on_grid=bool(brain.cache), distilled=distilled)
         with ExitStack() as stack:
             if log is not None:
                 stack.callback(log.close)
@@ -187,4 +191,4 @@ class Run:
             "precision": brain.precision,
             "decoder_in_recipe": plan.decoder,
             "history": brain.history,
-        }
+        }, brain.best_scores
