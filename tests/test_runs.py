@@ -1,5 +1,6 @@
 """Whole runs: learning, every shipped recipe, stages, tuning, ensembles, studies and submissions."""
 
+import hashlib
 import json
 import shutil
 
@@ -10,13 +11,13 @@ import torch
 from helpers import ROOT, TINY, assert_same, cli, last_weights, results_of, train, write, write_random_whisper
 from safetensors.torch import load_file
 
-from mtda_sb import SoundEventDetector
+from mtda_sb import SoundEventDetector, UserError
 from mtda_sb.data.checks import load_corpus
 from mtda_sb.evaluation.held_out import HeldOut
 from mtda_sb.nnet.ensemble import Ensemble
-from mtda_sb.training import study
 from mtda_sb.training.after import choose_rules
 from mtda_sb.training.brain import MeanTeacherBrain
+from mtda_sb.training.study_file import plan_study
 
 RECIPES = sorted([*ROOT.glob("hparams/*.yaml"), *ROOT.glob("hparams/systems/*.yaml")])
 
@@ -122,9 +123,10 @@ def test_every_recipe_trains_exports_and_detects(corpus, tmp_path, file):
 
 @pytest.mark.parametrize("file", sorted(ROOT.glob("hparams/studies/*.yaml")), ids=lambda file: file.stem)
 def test_every_study_names_working_recipes(file, tmp_path):
-    planned = study.plan_study(file, ["demo"], tmp_path, [4])
-    assert len({recipes[0]["output_folder"] for recipes in planned.values()}) == len(planned) > 0
-    assert {(recipes[0]["seed"], recipes[0]["dataset"]) for recipes in planned.values()} == {(4, "demo")}
+    planned = plan_study(file, ["demo"], tmp_path, [4, 5]).systems.values()
+    assert len({system.folders[0] for system in planned}) == len(planned) > 0
+    recipes = [recipe for system in planned for recipe in system.recipes]
+    assert {(recipe["seed"], recipe["dataset"]) for recipe in recipes} == {(4, "demo"), (5, "demo")}
 
 
 def test_the_second_stage_starts_from_the_first_and_unfreezes_the_encoder(corpus, tmp_path):
@@ -263,6 +265,46 @@ def test_a_study_continues_after_an_interruption(corpus, tmp_path, monkeypatch):
     assert "| =CRNN \\| &lt;i&gt; | 2 |" in (tmp_path / "out/table.md").read_text()
     assert cli(*words, "--lr", 0.5) == 1  # finished runs of another recipe are not passed off as these
     assert cli(*words, "--corpus", copy_with_shuffled_labels(corpus, tmp_path / "data", "train")) == 1
+
+
+DISTILLING = """
+seeds: [1, 2]
+compare: [Median]
+systems:
+  One: crnn
+  Both: {ensemble: One}
+  Student: {train: crnn, distill_from: Both, seeds: [7]}
+"""
+
+
+def test_a_study_combines_its_runs_and_distils_them(corpus, tmp_path):
+    words = ["study", write(tmp_path / "s.yaml", DISTILLING), "small", TINY, "--corpus", corpus]
+    words += ["--output_folder", tmp_path]
+    assert cli(*words, "--skip_test") == 0 and "test" not in results_of(tmp_path / "both/ensemble")
+    assert cli(*words) == 0
+    weights = tmp_path / "both/ensemble/model.safetensors"
+    written = weights.stat().st_mtime_ns
+    assert cli(*words) == 0 and weights.stat().st_mtime_ns == written
+    table = pd.read_csv(tmp_path / "table.csv")
+    assert table.seeds.tolist() == [2, 1, 1] and set(table.split) == {"test"}
+    assert table.trainable_weights[1] == 2 * table.trainable_weights[0]
+    assert table["park mpAUC, median mean"].tolist() == pytest.approx(table["park mpAUC mean"].tolist())
+    identity = json.loads((tmp_path / "student/seed7/run.json").read_text())["identity"]
+    assert hashlib.sha256(weights.read_bytes()).hexdigest().startswith(identity["distilled model"])
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("ensemble: One", "ensemble: Onee", "no system above"),
+        ("[1, 2]", "[1]", "two or more runs"),
+        ("train: crnn, ", "", "either `train`"),
+        ("Median", "boxes", "raw and median"),
+    ],
+)
+def test_a_faulty_study_stops_before_it_trains(tmp_path, old, new, message):
+    with pytest.raises(UserError, match=message):
+        plan_study(write(tmp_path / "s.yaml", DISTILLING.replace(old, new)), ["demo"], tmp_path, None)
 
 
 def test_submit(run, corpus, detector, tmp_path):

@@ -45,11 +45,15 @@ class Entry:
     def is_list(self) -> bool:
         return isinstance(self.node, yaml.SequenceNode)
 
+    @property
+    def is_mapping(self) -> bool:
+        return isinstance(self.node, yaml.MappingNode)
+
     def mapping(self, keys: Collection[str] | None = None) -> dict[str, "Entry"]:
         """The entries by name. With `keys`, names are matched in any case and no others are allowed."""
         if self.node.tag.endswith(":null"):
             return {}
-        if not isinstance(self.node, yaml.MappingNode):
+        if not self.is_mapping:
             raise self.error("expected `name: value` pairs here, with a space after each colon.")
         entries: dict[str, Entry] = {}
         for key_node, value in self.node.value:

@@ -30,15 +30,17 @@ class HeldOut:
     def decoders(self, family: str) -> dict[str, Decoder]:
         return candidate_decoders(family, self.corpus.classes, self.frame_seconds, self._durations)
 
+    def _after_median(self, scores: Scores, reference: Reference) -> dict[str, float]:
+        """The main metric, by its name, after the adaptive median filter."""
+        scorer = Scorer(decode_all(self.default_decoder, scores), self.corpus.classes, reference)
+        return {MAIN_METRIC[reference.kind]: scorer.main().overall}
+
     def judge(self, scores: Mapping[str, Scores]) -> dict[str, float]:
         """Each source's main metric after the adaptive median filter, their mean, and the loss."""
         values = {
-            f"{name} {MAIN_METRIC[reference.kind]}": Scorer(
-                decode_all(self.default_decoder, scores[name]), self.corpus.classes, reference
-            )
-            .main()
-            .overall
+            f"{name} {metric}": value
             for name, reference in self.references.items()
+            for metric, value in self._after_median(scores[name], reference).items()
         }
         return {"objective": fmean(values.values()), "loss": fmean(self._loss(n, scores[n]) for n in scores), **values}
 
@@ -59,13 +61,14 @@ class HeldOut:
         return total / count
 
     def measure(self, scores: Mapping[str, Scores], decoder: Decoder) -> dict[str, Any]:
-        """Every metric after the decoder, and under "raw" before it, as `results.json` holds them."""
+        """Every metric after the decoder, and under "raw" before it. "median" has what `judge` gives."""
         thresholds = dict(zip(decoder.classes, decoder.thresholds, strict=True))
         return {
             name: evaluate(decode_all(decoder, scores[name]), decoder.classes, reference, thresholds)
             | {
                 "coverage": self.sources[name].coverage,
                 "raw": evaluate(scores[name], decoder.classes, reference, thresholds),
+                "median": self._after_median(scores[name], reference),
             }
             for name, reference in self.references.items()
         }

@@ -1,81 +1,54 @@
 """Systems times seeds, and the table of their results."""
 
 import logging
-import re
 import shlex
+import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from statistics import fmean, stdev
 from typing import Any
 
-from mtda_sb.config.overrides import read_command
 from mtda_sb.config.recipe import Recipe, find_file
-from mtda_sb.data.plain_yaml import Entry
 from mtda_sb.data.tables import format_rows
-from mtda_sb.errors import UserError
 from mtda_sb.evaluation.tables import TITLES
-from mtda_sb.files import write_text
+from mtda_sb.files import read_json, read_text, sha256, write_text
 from mtda_sb.text_tables import markdown_table
-from mtda_sb.training.run import checked_stages, train
+from mtda_sb.training.after import ensemble
+from mtda_sb.training.run import train
+from mtda_sb.training.run_folder import RESULTS_FILE
+from mtda_sb.training.study_file import plan_study
 
 logger = logging.getLogger(__name__)
 COLUMNS = {"strong": ["psds1", "psds1_50_thresholds"], "soft": ["mpauc"], "weak": ["clip_f1"]}
 Results = Mapping[str, Sequence[Mapping[str, Any]]]  # by system, one per seed
 
 
-def _split(words: Sequence[str], beside: Path) -> tuple[list[str], list[str]]:
-    """Recipe files, and the overrides after them."""
-    count = next((index for index, word in enumerate(words) if word.startswith("--")), len(words))
-    return [str(find_file(word, beside)) for word in words[:count]], list(words[count:])
-
-
-def _words(entry: Entry) -> list[str]:
-    try:
-        return entry.texts() if entry.is_list else shlex.split(entry.text())
-    except ValueError as error:
-        raise entry.error(f"{error}.") from None
-
-
-def plan_study(path: Path, extra: Sequence[str], folder: Path, seeds: Sequence[int] | None) -> dict[str, list[Recipe]]:
-    """Files apply in the order: the study's, the command line's, the system's. Overrides: study, system, command."""
-    document = Entry.read(path)
-    study = document.mapping(["common", "seeds", "systems"])
-    if "systems" not in study or not study["systems"].mapping():
-        raise document.error("a study needs `systems`, each a name and the words that follow `mtda-sb train`.")
-    common_files, common_overrides = _split(_words(study["common"]) if "common" in study else [], path.parent)
-    extra_files, extra_overrides = _split(extra, Path())
-    if any(word.partition("=")[0] == "--seed" for word in extra_overrides):
-        raise UserError("A study sets each run's seed. Use --seeds.")
-    seed_words = list(map(str, seeds)) if seeds else study["seeds"].texts() if "seeds" in study else ["1"]
-    runs, taken = {}, set()
-    for name, entry in study["systems"].mapping().items():
-        files, overrides = _split(_words(entry), path.parent)
-        slug = re.sub(r"\W+", "_", name.casefold()).strip("_")
-        if not slug or slug in taken:
-            raise entry.error(f"{name!r} needs letters or digits that set it apart: they name its folder.")
-        taken.add(slug)
-        words = [*common_files, *extra_files, *files, *common_overrides, *overrides, *extra_overrides]
-        runs[name] = [
-            read_command([*words, "--seed", seed, f"--output_folder={folder / slug / f'seed{seed}'}"])
-            for seed in dict.fromkeys(seed_words)
-        ]
-        checked_stages(runs[name][0])
-    return runs
+def _combine(members: Sequence[Recipe], output: Path) -> dict[str, Any]:
+    """The mean score of finished runs. It is made again only if their results have changed."""
+    runs, stamp = [Path(member["output_folder"]) for member in members], output.with_name("members.sha256")
+    hashes = "".join(f"{sha256(run / RESULTS_FILE)}\n" for run in runs)
+    if not (output.exists() and stamp.exists() and read_text(stamp) == hashes):
+        shutil.rmtree(output, ignore_errors=True)
+        options = {key: members[0][key] for key in ("decoder", "device", "skip_test", "allow_incomplete_test", "trust")}
+        ensemble(runs, output, "mean_score", options | {"corpus": None, "data_folder": None})
+        write_text(stamp, hashes)
+    return dict(read_json(output / RESULTS_FILE))
 
 
 def run_study(file: str, extra: Sequence[str], folder: Path | None, seeds: Sequence[int] | None) -> str:
     """Make the runs that are not finished, write table.md and table.csv, and return the Markdown."""
     path = find_file(file)
     folder = folder or Path("results", path.stem)
+    study = plan_study(path, extra, folder, seeds)
     results: dict[str, list[dict[str, Any]]] = {}
-    for name, recipes in plan_study(path, extra, folder, seeds).items():
-        for recipe in recipes:
+    for name, system in study.systems.items():
+        results[name] = [_combine(system.members, system.folders[0])] if system.members else []
+        for recipe in system.recipes:
             logger.info("%s, seed %s", name, recipe["seed"])
-            result = dict(train(recipe))  # a finished run is only checked against its recipe and its data
-            if recipe["skip_test"]:
-                result.pop("test", None)
-            results.setdefault(name, []).append(result)
-    text, rows = tabulate(results)
+            results[name].append(dict(train(recipe)))  # a finished run is only checked against its recipe and data
+        for result in results[name] if (system.recipes or system.members)[0]["skip_test"] else ():
+            result.pop("test", None)
+    text, rows = tabulate(results, study.compare)
     command = shlex.join(["mtda-sb", "study", file, *extra, *(["--seeds", *map(str, seeds)] if seeds else [])])
     text += f"\n    {command}\n"
     write_text(folder / "table.md", text)
@@ -83,24 +56,24 @@ def run_study(file: str, extra: Sequence[str], folder: Path | None, seeds: Seque
     return text
 
 
-def tabulate(results: Results) -> tuple[str, list[list[object]]]:
+def tabulate(results: Results, compare: Sequence[str]) -> tuple[str, list[list[object]]]:
     """Markdown, and rows for CSV. The spread is the sample standard deviation over seeds."""
     every = [result for own in results.values() for result in own]
     split = "test" if all("test" in result for result in every) else "valid"
     columns = dict.fromkeys(
-        (source, metric, raw)
+        (source, metric, other)
         for result in every
         for source, values in result[split].items()
         for metric in COLUMNS[values["kind"]]
-        for raw in ((False, True) if metric == COLUMNS[values["kind"]][0] else (False,))
+        for other in ["", *(compare if metric == COLUMNS[values["kind"]][0] else ())]
     )
-    titles = [f"{source} {TITLES[metric]}{', raw' if raw else ''}" for source, metric, raw in columns]
+    titles = [f"{source} {TITLES[metric]}{other and ', ' + other}" for source, metric, other in columns]
     readable, exact = [], []
     for name, own in results.items():
         cells, numbers = [], []
-        for source, metric, raw in columns:
+        for source, metric, other in columns:
             found = [result[split][source] for result in own if source in result[split]]
-            values = [(each["raw"] if raw else each)[metric] for each in found]
+            values = [(each[other] if other else each)[metric] for each in found]
             mean, spread = fmean(values) if values else None, stdev(values) if len(values) > 1 else None
             cells.append("-" if mean is None else f"{mean:.3f}" + ("" if spread is None else f" ± {spread:.3f}"))
             numbers += [mean, spread]
