@@ -8,7 +8,7 @@ import sys
 
 import pandas as pd
 import pytest
-from helpers import ROOT, TINY, cli, write
+from helpers import ROOT, TINY, cli, write, write_random_whisper
 
 from mtda_sb.config.recipe import find_file
 
@@ -19,11 +19,11 @@ def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
 
 
-def run_commands(page):
-    """Each line's exit status. Training gets the tiny overlay."""
+def run_commands(page, *overrides):
+    """Each line's exit status. Training gets the tiny overlay, and the overrides."""
     for line in "".join(blocks(page, "sh")).splitlines():
         _, command, *words = shlex.split(line)
-        yield cli(command, *([words[0], TINY, *words[1:]] if command == "train" else words))
+        yield cli(command, *([words[0], TINY, *words[1:], *overrides] if command == "train" else words))
 
 
 @pytest.fixture
@@ -56,14 +56,16 @@ def test_from_audacity_labels_to_a_detector(elsewhere, corpus):
         text = "".join(f"{row.onset}\t{row.offset}\t{row.event_label}\r\n" for row in rows.dropna().itertuples())
         write(elsewhere / "garden/labels" / name.replace(".wav", ".txt"), text)
     write(elsewhere / "garden/corpus.yaml", blocks("own-data.md", "yaml")[0])
-    assert list(run_commands("own-data.md")) == [0, 0, 0]
+    whisper = write_random_whisper(elsewhere / "whisper")
+    assert list(run_commands("own-data.md", "--encoder.source", whisper)) == [0, 0, 0]
     assert len(list(elsewhere.glob("found/*.txt"))) == 30
 
 
-def test_the_papers_page_names_every_system_and_study_and_no_other():
+def test_the_docs_name_every_system_and_study_and_no_other():
     named = set(re.findall(r"[|,(] ?`(\w+)`", (ROOT / "docs/papers.md").read_text()))
     assert all(find_file(name) for name in named - {"psds1"})
-    assert {file.stem for file in ROOT.glob("hparams/*/*.yaml")} <= named
+    ours = set(re.findall(r"mtda-sb study (\w+)", (ROOT / "docs/results.md").read_text()))
+    assert {file.stem for file in ROOT.glob("hparams/*/*.yaml")} <= named | ours
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))

@@ -109,7 +109,7 @@ def test_every_recipe_trains_exports_and_detects(corpus, tmp_path, file):
         "--skip_test",
     ]
     frozen = [] if file.stem in ("small", "demo", "beats_strategy1") else ["--train_encoder", "false"]
-    frozen = frozen if file.stem not in ("atst_sed", "beats_strategy2") else []
+    frozen = frozen if file.stem not in ("atst_sed", "beats_strategy2", "mtda_plus") else []
     if file.stem in ("whisper", "quick"):
         words += ["--encoder.source", write_random_whisper(tmp_path / "whisper")]
     assert cli("train", *words, *frozen) == 0
@@ -299,7 +299,7 @@ def test_a_study_combines_its_runs_and_distils_them(corpus, tmp_path):
         ("ensemble: One", "ensemble: Onee", "no system above"),
         ("[1, 2]", "[1]", "two or more runs"),
         ("train: crnn, ", "", "either `train`"),
-        ("Median", "boxes", "raw and median"),
+        ("Median", "mean", "raw, median, boxes"),
     ],
 )
 def test_a_faulty_study_stops_before_it_trains(tmp_path, old, new, message):

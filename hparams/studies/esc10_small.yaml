@@ -1,7 +1,7 @@
 # The paper's recipe at small size, without its encoder, without its mean teacher, and against ours, at equal steps.
-common: small esc10 --window_seconds 2 --number_of_epochs 1 --steps_per_epoch 1800 --decoder boxes
+common: small esc10 --window_seconds 2 --number_of_epochs 1 --steps_per_epoch 1800
 seeds: [1, 2, 3]
-compare: [raw, median]
+compare: [raw, median, boxes]
 systems:
   CRNN alone: crnn
   Paper's recipe: mtda

@@ -10,7 +10,7 @@ TRAIN_HELP = """\
 Train a detector, or continue a run that stopped.
 
   mtda-sb train demo                               generated data, a few minutes
-  mtda-sb train small --corpus my/corpus.yaml      your recordings, on a CPU
+  mtda-sb train quick --corpus my/corpus.yaml      your recordings, on a CPU
   mtda-sb train mtda --data_folder DIR             the paper, on DCASE 2024
   mtda-sb train small mona --corpus FILE --lr 0.002 --adapter.hidden 32
 

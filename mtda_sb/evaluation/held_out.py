@@ -30,9 +30,10 @@ class HeldOut:
     def decoders(self, family: str) -> dict[str, Decoder]:
         return candidate_decoders(family, self.corpus.classes, self.frame_seconds, self._durations)
 
-    def _after_median(self, scores: Scores, reference: Reference) -> dict[str, float]:
-        """The main metric, by its name, after the adaptive median filter."""
-        scorer = Scorer(decode_all(self.default_decoder, scores), self.corpus.classes, reference)
+    def _untuned(self, family: str, scores: Scores, reference: Reference) -> dict[str, float]:
+        """The main metric, by its name, after a family's first decoder."""
+        decoder = next(iter(self.decoders(family).values()))
+        scorer = Scorer(decode_all(decoder, scores), self.corpus.classes, reference)
         return {MAIN_METRIC[reference.kind]: scorer.main().overall}
 
     def judge(self, scores: Mapping[str, Scores]) -> dict[str, float]:
@@ -40,7 +41,7 @@ class HeldOut:
         values = {
             f"{name} {metric}": value
             for name, reference in self.references.items()
-            for metric, value in self._after_median(scores[name], reference).items()
+            for metric, value in self._untuned("adaptive_median", scores[name], reference).items()
         }
         return {"objective": fmean(values.values()), "loss": fmean(self._loss(n, scores[n]) for n in scores), **values}
 
@@ -61,14 +62,15 @@ class HeldOut:
         return total / count
 
     def measure(self, scores: Mapping[str, Scores], decoder: Decoder) -> dict[str, Any]:
-        """Every metric after the decoder, and under "raw" before it. "median" has what `judge` gives."""
+        """Every metric after the decoder, and under "raw" before it; the main one after two untuned decoders."""
         thresholds = dict(zip(decoder.classes, decoder.thresholds, strict=True))
         return {
             name: evaluate(decode_all(decoder, scores[name]), decoder.classes, reference, thresholds)
             | {
                 "coverage": self.sources[name].coverage,
                 "raw": evaluate(scores[name], decoder.classes, reference, thresholds),
-                "median": self._after_median(scores[name], reference),
+                "median": self._untuned("adaptive_median", scores[name], reference),
+                "boxes": self._untuned("boxes", scores[name], reference),
             }
             for name, reference in self.references.items()
         }

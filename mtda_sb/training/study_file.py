@@ -12,7 +12,7 @@ from mtda_sb.data.plain_yaml import Entry
 from mtda_sb.errors import UserError, suggest
 from mtda_sb.training.run import checked_stages
 
-COMPARISONS = ("raw", "median")  # keys of `HeldOut.measure`
+COMPARISONS = ("raw", "median", "boxes")  # keys of `HeldOut.measure`
 
 
 @dataclass
@@ -67,7 +67,7 @@ def plan_study(path: Path, extra: Sequence[str], folder: Path, seeds: Sequence[i
         raise document.error("a study needs `systems`, each a name and the words that follow `mtda-sb train`.")
     compare = [word.lower() for word in study["compare"].texts()] if "compare" in study else ["raw"]
     if not set(compare) <= set(COMPARISONS):
-        raise study["compare"].error(f"compare takes {' and '.join(COMPARISONS)}.")
+        raise study["compare"].error(f"compare takes {', '.join(COMPARISONS)}.")
     common_files, common_overrides = _split(_words(study["common"]) if "common" in study else [], path.parent)
     extra_files, extra_overrides = _split(extra, Path())
     if any(word.partition("=")[0] == "--seed" for word in extra_overrides):

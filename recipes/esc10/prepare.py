@@ -20,7 +20,7 @@ DOWNLOADS = [
         landmark="meta",
     )
 ]
-AFTER_DOWNLOAD = "Train with: mtda-sb train small esc10 --data_folder {folder}"
+AFTER_DOWNLOAD = "Train with: mtda-sb train quick esc10 --data_folder {folder}"
 
 OTHER_NAMES = {
     "baby_cry": "crying_baby",
