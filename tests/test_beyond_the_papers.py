@@ -8,7 +8,7 @@ import pytest
 import speechbrain as sb
 import torch
 import yaml
-from helpers import assert_same, last_weights, make_brain, train, wake, write_random_whisper
+from helpers import TINY, assert_same, cli, last_weights, make_brain, train, wake, write_random_whisper
 
 from mtda_sb.data.checks import load_corpus
 from mtda_sb.data.windows import WindowDataset
@@ -79,7 +79,8 @@ def test_unlabelled_audio_takes_no_share_of_a_batch_when_no_loss_uses_it(corpus,
     document["train"] = {name: source for name, source in document["train"].items() if "labels" in source}
     fewer.write_text(yaml.safe_dump(document, sort_keys=False))
     for name, file in (("all", corpus), ("fewer", fewer)):
-        train(file, tmp_path / name, "--skip_test", files=["short_run"])
+        words = ["--corpus", file, "--output_folder", tmp_path / name, "--skip_test"]
+        assert cli("train", "small", TINY, "short_run", *words) == 0
     assert_same(last_weights(tmp_path / "all"), last_weights(tmp_path / "fewer"))
     assert "Unlabelled audio is not used" in (tmp_path / "all/log.txt").read_text()
 

@@ -31,7 +31,7 @@ def open_audio(path: Path) -> soundfile.SoundFile:
     try:
         return soundfile.SoundFile(path)
     except UnicodeEncodeError:
-        raise UserError(f"The name of {path} is not UTF-8 text. Rename the file.") from None
+        raise UserError(f"The name of {str(path)!r} is not UTF-8 text. Rename the file.") from None
     except soundfile.LibsndfileError as error:
         raise _unreadable(path, "it is empty" if path.stat().st_size == 0 else error.error_string) from None
 
