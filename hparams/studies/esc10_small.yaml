@@ -8,4 +8,7 @@ systems:
   No mean teacher: --ema_decay null --consistency_weight 0
   Ours: short_run
   Ensemble of ours: {ensemble: Ours}
-  Distilled student: {train: short_run crnn, distill_from: Ensemble of ours, seeds: [1]}
+  Distilled student:
+    train: short_run crnn --window_seconds 4 --distillation_weight 3
+    distill_from: Ensemble of ours
+    seeds: [1]
