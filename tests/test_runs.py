@@ -277,9 +277,10 @@ systems:
 """
 
 
-def test_a_study_combines_its_runs_and_distils_them(corpus, tmp_path):
+def test_a_study_combines_its_runs_and_distils_them(corpus, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
     words = ["study", write(tmp_path / "s.yaml", DISTILLING), "small", TINY, "--corpus", corpus]
-    words += ["--output_folder", tmp_path]
+    words += ["--output_folder=~"]  # a shell leaves this tilde as it is
     assert cli(*words, "--skip_test") == 0 and "test" not in results_of(tmp_path / "both/ensemble")
     assert cli(*words) == 0
     weights = tmp_path / "both/ensemble/model.safetensors"

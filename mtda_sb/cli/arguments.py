@@ -24,6 +24,10 @@ DECODERS = ["auto", "none", "median", "adaptive_median", "boxes"]
 Parser = argparse.ArgumentParser
 
 
+def _path(text: str) -> Path:
+    return Path(text).expanduser()
+
+
 def _within(kind: Callable[[str], Any], low: float, high: float = math.inf) -> Callable[[str], Any]:
     def number(text: str) -> Any:
         if not low <= (value := kind(text)) <= high or math.isinf(value):
@@ -42,8 +46,8 @@ def _model_options(parser: Parser) -> None:
 
 def _choice_options(parser: Parser) -> None:
     parser.add_argument("--decoder", choices=DECODERS, default="auto", help="the kind to choose from (default: all)")
-    parser.add_argument("--corpus", type=Path, help="the corpus file, if it has moved")
-    parser.add_argument("--data_folder", type=Path, help="the folder that its paths start from")
+    parser.add_argument("--corpus", type=_path, help="the corpus file, if it has moved")
+    parser.add_argument("--data_folder", type=_path, help="the folder that its paths start from")
     parser.add_argument("--skip_test", action="store_true", help="score on validation only")
     parser.add_argument("--allow_incomplete_test", action="store_true", help="score a test set that lacks recordings")
     _model_options(parser)
@@ -65,11 +69,11 @@ def _check(parser: Parser) -> None:
 def _detect(parser: Parser) -> None:
     parser.add_argument("model", help="a model folder or a hub ID")
     parser.add_argument("audio", nargs="+", help="files and folders, or - for raw PCM on standard input")
-    parser.add_argument("--output", type=Path, help="a file, or a folder for one file per recording")
+    parser.add_argument("--output", type=_path, help="a file, or a folder for one file per recording")
     parser.add_argument("--format", type=str.lower, choices=["tsv", "csv", "json", "audacity", "raven", "jams"])
-    parser.add_argument("--scores", type=Path, metavar="DIR", help="also write frame scores for sed_scores_eval")
-    parser.add_argument("--plot", type=Path, nargs="?", const=Path("plots"), metavar="DIR", help="also draw pictures")
-    parser.add_argument("--labels", type=Path, help="reference labels to draw in the pictures")
+    parser.add_argument("--scores", type=_path, metavar="DIR", help="also write frame scores for sed_scores_eval")
+    parser.add_argument("--plot", type=_path, nargs="?", const=Path("plots"), metavar="DIR", help="also draw pictures")
+    parser.add_argument("--labels", type=_path, help="reference labels to draw in the pictures")
     parser.add_argument("--classes", nargs="+", metavar="CLASS", help="report only these")
     parser.add_argument("--threshold", type=_within(float, 0, 1), help="one threshold for all classes")
     existing = parser.add_mutually_exclusive_group()
@@ -83,11 +87,11 @@ def _detect(parser: Parser) -> None:
 
 
 def _evaluate(parser: Parser) -> None:
-    parser.add_argument("--labels", type=Path, required=True, help="a label table, or a folder of label files")
-    parser.add_argument("--scores", type=Path, required=True, metavar="DIR", help="one score file per recording")
+    parser.add_argument("--labels", type=_path, required=True, help="a label table, or a folder of label files")
+    parser.add_argument("--scores", type=_path, required=True, metavar="DIR", help="one score file per recording")
     lengths = parser.add_mutually_exclusive_group(required=True)
-    lengths.add_argument("--durations", type=Path, help="a table with the columns filename and duration")
-    lengths.add_argument("--audio", type=Path, metavar="DIR", help="the recordings, to read their durations from")
+    lengths.add_argument("--durations", type=_path, help="a table with the columns filename and duration")
+    lengths.add_argument("--audio", type=_path, metavar="DIR", help="the recordings, to read their durations from")
     parser.add_argument("--classes", nargs="+", metavar="CLASS", help="score only these")
     parser.add_argument("--threshold", type=_within(float, 0, 1), default=0.5, help="for the F1 scores (default: 0.5)")
     alias: dict[str, Any] = {"nargs": 2, "action": "append", "default": [], "metavar": ("LABEL", "CLASS")}
@@ -98,13 +102,13 @@ def _evaluate(parser: Parser) -> None:
 
 
 def _tune(parser: Parser) -> None:
-    parser.add_argument("run", type=Path, help="the output folder of a finished run")
+    parser.add_argument("run", type=_path, help="the output folder of a finished run")
     _choice_options(parser)
 
 
 def _ensemble(parser: Parser) -> None:
-    parser.add_argument("runs", type=Path, nargs="+", help="the output folders of finished runs")
-    parser.add_argument("--output", type=Path, required=True, help="the model folder to write")
+    parser.add_argument("runs", type=_path, nargs="+", help="the output folders of finished runs")
+    parser.add_argument("--output", type=_path, required=True, help="the model folder to write")
     parser.add_argument(
         "--rule", choices=["auto", "mean_score", "mean_logit", "best_member", "per_domain"], default="auto"
     )
@@ -114,14 +118,14 @@ def _ensemble(parser: Parser) -> None:
 def _study(parser: Parser) -> None:
     parser.usage = "mtda-sb study FILE [RECIPE...] [--output_folder DIR] [--seeds N...] [--key value]..."
     parser.epilog = "Further recipes and overrides apply to every run: mtda-sb study table1 demo"
-    parser.add_argument("--output_folder", type=Path, help="default: results/<name of the study>")
+    parser.add_argument("--output_folder", type=_path, help="default: results/<name of the study>")
     parser.add_argument("--seeds", type=_within(int, 0), nargs="+", help="default: those in the file")
 
 
 def _synthesize(parser: Parser) -> None:
-    parser.add_argument("sounds", type=Path, help="isolated sounds, one subfolder per class")
-    parser.add_argument("--output", type=Path, required=True, metavar="DIR")
-    parser.add_argument("--backgrounds", type=Path, metavar="DIR", help="default: generated noise")
+    parser.add_argument("sounds", type=_path, help="isolated sounds, one subfolder per class")
+    parser.add_argument("--output", type=_path, required=True, metavar="DIR")
+    parser.add_argument("--backgrounds", type=_path, metavar="DIR", help="default: generated noise")
     for split, count in (("train", 500), ("valid", 100), ("test", 100)):
         parser.add_argument(
             f"--{split}", type=_within(int, 1, 100_000), default=count, help=f"scenes (default: {count})"
@@ -136,19 +140,19 @@ def _synthesize(parser: Parser) -> None:
 
 def _download(parser: Parser) -> None:
     parser.add_argument("what", choices=["dcase2024", "esc10", "beats"])
-    parser.add_argument("--data_folder", type=Path, help="default: data/<name>, or the Hugging Face cache for beats")
+    parser.add_argument("--data_folder", type=_path, help="default: data/<name>, or the Hugging Face cache for beats")
 
 
 def _export(parser: Parser) -> None:
     parser.add_argument("model", help="a model folder or a hub ID")
-    parser.add_argument("--output", type=Path, default=Path("model.onnx"), help="default: model.onnx")
+    parser.add_argument("--output", type=_path, default=Path("model.onnx"), help="default: model.onnx")
     parser.add_argument("--trust", action="store_true", help="let the model import and run code from other packages")
 
 
 def _submit(parser: Parser) -> None:
-    parser.add_argument("runs", type=Path, nargs=3, metavar="RUN", help="three runs of one system")
-    parser.add_argument("--audio", type=Path, required=True, metavar="DIR", help="the evaluation clips")
-    parser.add_argument("--output", type=Path, required=True, metavar="DIR")
+    parser.add_argument("runs", type=_path, nargs=3, metavar="RUN", help="three runs of one system")
+    parser.add_argument("--audio", type=_path, required=True, metavar="DIR", help="the evaluation clips")
+    parser.add_argument("--output", type=_path, required=True, metavar="DIR")
     parser.add_argument("--energy", action="store_true", help="measure the energy used, with CodeCarbon")
     _model_options(parser)
 

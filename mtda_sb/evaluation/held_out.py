@@ -30,9 +30,8 @@ class HeldOut:
     def decoders(self, family: str) -> dict[str, Decoder]:
         return candidate_decoders(family, self.corpus.classes, self.frame_seconds, self._durations)
 
-    def _untuned(self, family: str, scores: Scores, reference: Reference) -> dict[str, float]:
-        """The main metric, by its name, after a family's first decoder."""
-        decoder = next(iter(self.decoders(family).values()))
+    def _main(self, decoder: Decoder, scores: Scores, reference: Reference) -> dict[str, float]:
+        """The main metric, by its name."""
         scorer = Scorer(decode_all(decoder, scores), self.corpus.classes, reference)
         return {MAIN_METRIC[reference.kind]: scorer.main().overall}
 
@@ -41,7 +40,7 @@ class HeldOut:
         values = {
             f"{name} {metric}": value
             for name, reference in self.references.items()
-            for metric, value in self._untuned("adaptive_median", scores[name], reference).items()
+            for metric, value in self._main(self.default_decoder, scores[name], reference).items()
         }
         return {"objective": fmean(values.values()), "loss": fmean(self._loss(n, scores[n]) for n in scores), **values}
 
@@ -64,13 +63,14 @@ class HeldOut:
     def measure(self, scores: Mapping[str, Scores], decoder: Decoder) -> dict[str, Any]:
         """Every metric after the decoder, and under "raw" before it; the main one after two untuned decoders."""
         thresholds = dict(zip(decoder.classes, decoder.thresholds, strict=True))
+        boxes = next(iter(self.decoders("boxes").values()))
         return {
             name: evaluate(decode_all(decoder, scores[name]), decoder.classes, reference, thresholds)
             | {
                 "coverage": self.sources[name].coverage,
                 "raw": evaluate(scores[name], decoder.classes, reference, thresholds),
-                "median": self._untuned("adaptive_median", scores[name], reference),
-                "boxes": self._untuned("boxes", scores[name], reference),
+                "median": self._main(self.default_decoder, scores[name], reference),
+                "boxes": self._main(boxes, scores[name], reference),
             }
             for name, reference in self.references.items()
         }

@@ -34,11 +34,6 @@ logger = logging.getLogger(__name__)
 SAVED = ("batches_seen", "optimizer_step", "avg_train_loss", "failures_in_a_row", "training_seconds", "history")
 
 
-def _merit(judged: Mapping[str, float]) -> tuple[float, float]:
-    """The order of `checkpoints.best`."""
-    return judged["objective"], -judged["loss"]
-
-
 @register_checkpoint_hooks
 class MeanTeacherBrain(MeanTeacherStep):
     """Trains a `DualBranchSED`. docs/extending.md shows it in a script of your own.
@@ -150,12 +145,12 @@ class MeanTeacherBrain(MeanTeacherStep):
         if self.valid_set is not None:
             scores = self._score(self.valid_set)
             valid = {name: self.valid_set.judge(own) for name, own in scores.items()}
-        earlier = [_merit(each) for entry in self.history for each in entry["valid"].values()]
+        earlier = [checkpoints.merit(each) for entry in self.history for each in entry["valid"].values()]
         self.history.append({"epoch": epoch, "step": self.batches_seen, "train_loss": stage_loss, "valid": valid})
         meta = {}
         if valid:
-            name = max(valid, key=lambda name: _merit(valid[name]))
-            if all(_merit(valid[name]) >= each for each in earlier):
+            name = max(valid, key=lambda name: checkpoints.merit(valid[name]))
+            if all(checkpoints.merit(valid[name]) >= each for each in earlier):
                 self.best_scores = scores[name]
             meta = {"model": name, "epoch": epoch, "objective": valid[name]["objective"], "loss": valid[name]["loss"]}
         self.avg_train_loss = 0.0

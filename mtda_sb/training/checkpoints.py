@@ -2,6 +2,7 @@
 
 import logging
 import shutil
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -63,10 +64,14 @@ def latest(checkpointer: Checkpointer) -> Checkpoint | None:
     return checkpointer.find_checkpoint(importance_key=lambda c: (c.meta["batches"], c.meta["end-of-epoch"]))
 
 
+def merit(judged: Mapping[str, float]) -> tuple[float, float]:
+    """A higher validation objective is better. The lower validation loss breaks a tie."""
+    return judged["objective"], -judged["loss"]
+
+
 def best(checkpointer: Checkpointer) -> Checkpoint | None:
-    """The highest validation objective. The lower validation loss breaks a tie."""
     return checkpointer.find_checkpoint(
-        importance_key=lambda c: (c.meta["objective"], -c.meta["loss"], c.meta["batches"]),
+        importance_key=lambda c: (merit(c.meta), c.meta["batches"]),
         ckpt_predicate=lambda c: "objective" in c.meta,
     )
 
