@@ -46,6 +46,18 @@ def test_long_recordings_are_counted_as_sed_scores_eval_counts_them(seed, monkey
     assert outcome() == pytest.approx(library, abs=1e-9) and library[1] > 0
 
 
+def test_a_short_recording_among_long_ones_need_not_hold_every_class():
+    from sed_scores_eval import intersection_based
+
+    scores, classes, reference = noisy_case(0, frames=220)
+    scores["short"] = FrameScores.regular(np.array([[0.9, 0.1, 0.1], [0.1, 0.8, 0.1]]), 5.0, 10.0)
+    events, durations = {**reference.events, "short": [Event(0, 5, "a")]}, {**reference.durations, "short": 10.0}
+    scorer = Scorer(scores, classes, Reference.from_events("strong", classes, events, durations))
+    inputs = scorer._tables(scorer.scores), scorer.truth, durations
+    expected = intersection_based.psds(*inputs, **PSDS1, alpha_st=1.0, max_efpr=100.0)[0]
+    assert scorer.psds().overall == pytest.approx(expected) and expected > 0
+
+
 def test_an_hour_long_recording_can_be_scored():
     scores, classes, reference = noisy_case(2, recordings=1, frames=56250, frame_seconds=0.064, classes="a", noise=0.05)
     assert Scorer(scores, classes, reference).psds(PSDS2).overall == 1

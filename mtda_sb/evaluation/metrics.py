@@ -25,7 +25,7 @@ INTERSECTION = {"dtc_threshold": 0.5, "gtc_threshold": 0.5}
 COLLARS = {"onset_collar": 0.2, "offset_collar": 0.2, "offset_collar_rate": 0.2}
 FIFTY_THRESHOLDS = np.round(np.arange(0.01, 1, 0.02), 2)
 MAX_FPR = 0.1
-LONGEST_FOR_LIBRARY = 200  # frames; longer recordings are counted by `intersections`
+LONGEST_FOR_LIBRARY = 200  # frames; a set with a longer recording is counted by `intersections`
 MAIN_METRIC = {"strong": "psds1", "soft": "mpauc", "weak": "clip_f1"}
 
 
@@ -75,12 +75,10 @@ class Scorer:
         return {name: by_key[key] for name, key in zip(self.classes, self.keys, strict=True)}
 
     def _deltas(self, scores: Scores, criteria: Mapping[str, float]) -> dict[str, Any]:
-        short = {name: each for name, each in scores.items() if len(each.values) <= LONGEST_FOR_LIBRARY}
+        if all(len(each.values) <= LONGEST_FOR_LIBRARY for each in scores.values()):
+            return intersection_counts.intermediate_statistics_deltas(self._tables(scores), self.truth, **criteria)
         deltas = {}
-        if short:
-            truth = {name: self.truth[name] for name in short}
-            deltas = intersection_counts.intermediate_statistics_deltas(self._tables(short), truth, **criteria)
-        for name in scores.keys() - short.keys():
+        for name in scores:
             times = {k: np.array([e[:2] for e in self.truth[name] if e[2] == k]).reshape(-1, 2) for k in self.keys}
             deltas[name] = {
                 key: class_deltas(
