@@ -1,15 +1,28 @@
-# Our best recipe for a CPU: a thin CRNN beside frozen whisper-tiny. It needs the whisper extra, and downloads 150 MB.
+# Our best recipe for a CPU: a thin CNN and the first three blocks of frozen whisper-base, each with a head of its own.
+# It needs the whisper extra, and downloads 290 MB.
 #
 #   python train.py hparams/quick.yaml --corpus my/corpus.yaml
 #
 # Put `crnn` after it for a detector without Whisper, which downloads nothing. docs/results.md has the measurements.
-base: [small.yaml, systems/short_run.yaml, systems/whisper.yaml, systems/late_fusion.yaml]
+base: [small.yaml, systems/short_run.yaml, systems/whisper.yaml, systems/late_fusion.yaml, systems/committee.yaml]
 output_folder: results/quick
 
-encoder_layers: null
-encoder_cache: !ref <output_folder>/encoder_cache   # 280 MB per hour of audio; the model does not need it
+encoder: !name:mtda_sb.nnet.whisper.load_whisper
+  source: openai/whisper-base
+  layers: !ref <encoder_layers>
+encoder_layers: 3             # later blocks know more about speech, and less about other sounds
+encoder_cache: !ref <output_folder>/encoder_cache   # 1.1 GB per hour of audio; the model does not need it
+window_seconds: 5.0
 late_fusion_width: 128
 gru_width: 48
+
+number_of_epochs: 2
+steps_per_epoch: 1200
+lr: 0.003
+cnn_lr: 0.005
+opt_class: !name:mtda_sb.training.muon.Muon
+  lr: !ref <lr>
+  weight_decay: 0.3
 dropout: 0.2
-number_of_epochs: 3
-steps_per_epoch: 700
+spec_augment: !new:mtda_sb.training.augment.FrequencyWarp {probability: 1.0, least_share: 0.85}
+filter_augment: !new:mtda_sb.training.augment.FilterAugment

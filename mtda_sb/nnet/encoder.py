@@ -49,7 +49,7 @@ class Encoder(nn.Module):
         return None
 
     def finish(self, tokens: Tensor) -> Tensor:
-        """Applied to the last block's output."""
+        """Applied to a block's output before late fusion takes it."""
         return tokens
 
     def forward(self, wav: Tensor) -> Tensor:

@@ -13,6 +13,7 @@ class Prediction(NamedTuple):
     logits: Tensor  # [batch, frames, classes]
     clips: Tensor  # [batch, classes], probabilities
     embeddings: Tensor  # [batch, frames, size]
+    votes: tuple["Prediction", ...] = ()  # of a committee's members; the losses are taken on these
 
     @property
     def frames(self) -> Tensor:

@@ -103,10 +103,13 @@ class DualBranchSED(nn.Module):
                     place = {"grid": self.grid, "frames": frames, "window_seconds": self.window_seconds}
                     self.fusions.append(build(fusion, **sizes, **place, last=index == len(self.meetings)))
 
-        self.late_fusion = build(
-            late_fusion, cnn_size=cnn_size, width=width, grid=self.grid, frames=self.frames, frame_seconds=frame_seconds
-        )
-        self.head = build(head, size=self.late_fusion.size, class_count=class_count)
+        depth = 0 if self.encoder is None else len(self.encoder.blocks)
+        clock = {"grid": self.grid, "frames": self.frames, "frame_seconds": frame_seconds}
+        self.late_fusion = build(late_fusion, cnn_size=cnn_size, width=width, blocks=depth, **clock)
+        # The depths whose tokens late fusion takes, side by side.
+        self.taps = list(range(1, depth + 1)) if getattr(self.late_fusion, "every_block", False) else [depth]
+        streams = getattr(self.late_fusion, "streams", [self.late_fusion.size])
+        self.head = build(head, size=self.late_fusion.size, streams=streams, class_count=class_count)
         self.class_count = class_count
         self.train()
 
@@ -135,7 +138,7 @@ class DualBranchSED(nn.Module):
             return []
         if self.adapters or any(getattr(fusion, "changes_tokens", True) for fusion in self.fusions):
             return [0]
-        return sorted({depth for depth, _ in self.meetings} | {len(self.encoder.blocks)})
+        return sorted({depth for depth, _ in self.meetings} | set(self.taps))
 
     @torch.no_grad()
     def hear(self, wav: Tensor, tokens: dict[int, Tensor] | None = None) -> Heard:
@@ -148,7 +151,7 @@ class DualBranchSED(nn.Module):
     @torch.no_grad()
     def run_frozen(self, heard: Heard) -> Heard:
         """Add the tokens at `frozen_depths`, so that a second model does not compute them again."""
-        advance = self._encoder_pass(heard)
+        advance = self._encoder_pass(heard, {})
         tokens, known, start = None, {}, 0
         for depth in self.frozen_depths:
             known[depth] = tokens = advance(tokens, start, depth)
@@ -160,8 +163,11 @@ class DualBranchSED(nn.Module):
             return checkpoint(module, *arguments, use_reentrant=False)
         return module(*arguments)
 
-    def _encoder_pass(self, heard: Heard) -> Callable[[Tensor | None, int, int], Tensor]:
-        """A function that takes tokens from one depth to another; None stands for tokens not yet embedded."""
+    def _encoder_pass(self, heard: Heard, tapped: dict[int, Tensor]) -> Callable[[Tensor | None, int, int], Tensor]:
+        """A function that takes tokens from one depth to another; None stands for tokens not yet embedded.
+
+        What it computes at the depths in `taps` also goes into `tapped`.
+        """
         context = cache(lambda count: self.encoder and self.encoder.context(count))
 
         def advance(tokens: Tensor | None, start: int, stop: int) -> Tensor:
@@ -173,6 +179,8 @@ class DualBranchSED(nn.Module):
             for index in range(start, stop):
                 adapter = self.adapters[index] if self.adapters else None
                 tokens = self._run(self.encoder.blocks[index], tokens, context(tokens.shape[1]), adapter)
+                if index + 1 in self.taps:
+                    tapped[index + 1] = tokens
             return tokens
 
         return advance
@@ -182,7 +190,8 @@ class DualBranchSED(nn.Module):
     ) -> Prediction:
         """audio: [batch, window_samples]. The masks shape only the clip scores; see the head."""
         heard = audio if isinstance(audio, Heard) else self.hear(audio)
-        advance = self._encoder_pass(heard)
+        tapped = dict(heard.tokens)
+        advance = self._encoder_pass(heard, tapped)
         tokens, maps, depth = None, None, 0
         if self.cnn is not None:
             maps = self.features.scale(heard.mel)[..., None].permute(0, 3, 1, 2)
@@ -193,7 +202,8 @@ class DualBranchSED(nn.Module):
                         tokens, maps = fusion(advance(tokens, depth, meeting_depth), maps)
                         depth = meeting_depth
         if self.encoder is not None:
-            tokens = self.encoder.finish(advance(tokens, depth, len(self.encoder.blocks)))
+            tapped[self.taps[-1]] = advance(tokens, depth, self.taps[-1])  # a last meeting may have changed them
+            tokens = torch.cat([self.encoder.finish(tapped[tap]) for tap in self.taps], -1)
         fused = self.late_fusion(tokens, maps)
         with full_precision(fused):
             return self.head(fused.float(), class_mask, frame_mask)

@@ -35,6 +35,9 @@ def loss_totals(batch: Batch) -> dict[str, Tensor]:
 
 def losses(student: Prediction, teacher: Targets | None, batch: Batch, totals: dict[str, Tensor]) -> dict[str, Tensor]:
     """The shares of `batch` in each loss. Over the parts of a batch, they add up to the batch's own."""
+    if student.votes:
+        each = [losses(vote, teacher, batch, totals) for vote in student.votes]
+        return {name: torch.stack([own[name] for own in each]).mean() for name in each[0]}
     clips = student.clips.clamp(1e-7, 1 - 1e-7)
     errors = {
         "frames": F.binary_cross_entropy_with_logits(student.logits, batch.frames, reduction="none"),

@@ -1,0 +1,79 @@
+"""One small head for the CNN and one for each encoder block, trained apart and heard together.
+
+One head on all of them leans on whichever fits the training sounds first. Separate heads make different mistakes.
+"""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from mtda_sb.nnet.encoder import TokenGrid
+from mtda_sb.nnet.fusion import LateFusion
+from mtda_sb.nnet.head import BiGRUHead, Prediction
+from mtda_sb.nnet.layers import Dropout, Factory, build
+
+
+class EveryBlock(LateFusion):
+    """Sets the CNN's output and that of every encoder block side by side at the frame rate, and mixes nothing."""
+
+    every_block = True
+
+    def __init__(
+        self, cnn_size: int, width: int, blocks: int, grid: TokenGrid | None, frames: int, frame_seconds: float
+    ) -> None:
+        super().__init__(cnn_size, width, grid, frames, frame_seconds, dropout=0.0, mask_seconds=0.0)
+        self.project = nn.Identity()
+        self.streams = [size for size in (cnn_size, *[width] * blocks) if size]
+        self.size = sum(self.streams)
+
+
+class Member(nn.Module):
+    """Standardises each of a stream's channels, and narrows the stream for its head."""
+
+    def __init__(self, stream: int, class_count: int, width: int, dropout: float, head: Factory) -> None:
+        super().__init__()
+        self.norm, self.dropout = nn.BatchNorm1d(stream, affine=False), Dropout(dropout)
+        self.project = nn.Linear(stream, width)
+        self.head = build(head, size=width, class_count=class_count)
+
+    def forward(self, x: Tensor, class_mask: Tensor | None, frame_mask: Tensor | None) -> Prediction:
+        x = self.norm(x.contiguous().flatten(0, 1)).unflatten(0, x.shape[:2])
+        return self.head(self.project(self.dropout(x)), class_mask, frame_mask)
+
+
+class Committee(nn.Module):
+    """The weighted mean of its members' logits. The losses are taken on each member, not on the mean.
+
+    `streams` are the sizes of the input's parts, one for each member. The first, which is the CNN's if there is
+    one, counts `first_votes` times.
+    """
+
+    shares: Tensor
+
+    def __init__(
+        self,
+        streams: Sequence[int],
+        class_count: int,
+        width: int = 128,
+        dropout: float = 0.2,
+        member: Factory = BiGRUHead,
+        first_votes: float = 1.0,
+    ) -> None:
+        super().__init__()
+        if first_votes <= 0:
+            raise ValueError("first_votes must be above 0")
+        self.streams = list(streams)
+        self.members = nn.ModuleList(Member(size, class_count, width, dropout, member) for size in streams)
+        votes = torch.tensor([first_votes, *[1.0] * (len(streams) - 1)])
+        self.register_buffer("shares", votes / votes.sum(), persistent=False)
+
+    def forward(self, x: Tensor, class_mask: Tensor | None = None, frame_mask: Tensor | None = None) -> Prediction:
+        parts = zip(self.members, x.split(self.streams, -1), strict=True)
+        votes = tuple(member(part, class_mask, frame_mask) for member, part in parts)
+        return Prediction(
+            (torch.stack([vote.logits for vote in votes], -1) * self.shares).sum(-1),
+            (torch.stack([vote.clips for vote in votes], -1) * self.shares).sum(-1),
+            torch.cat([vote.embeddings for vote in votes], -1),
+            votes,
+        )
