@@ -4,10 +4,12 @@ from functools import partial
 
 import pytest
 import torch
-from helpers import make_brain, write_random_whisper
+from helpers import cli, make_brain, train, write_random_whisper
+from onnxruntime import InferenceSession
 from torch.nn import functional as F
 from transformers import WhisperModel
 
+from mtda_sb import SoundEventDetector
 from mtda_sb.nnet.adapters import M3A
 from mtda_sb.nnet.cnn import ThinCNN
 from mtda_sb.nnet.committee import Committee, EveryBlock
@@ -75,3 +77,13 @@ def test_either_branch_can_be_left_out(whisper, missing, members):
     model = committee_on(whisper, **{missing: None})
     prediction = model(torch.randn(2, model.window_samples))
     assert len(prediction.votes) == members and prediction.frames.shape == (2, 32, 4)
+
+
+def test_a_committee_runs_in_onnx(corpus, whisper, tmp_path):
+    words = ["--encoder.source", whisper, "--encoder_layers", 2, "--number_of_epochs", 1, "--steps_per_epoch", 2]
+    train(corpus, tmp_path / "run", *words, "--skip_test", files=["quick"])
+    assert cli("export", tmp_path / "run", "--output", tmp_path / "model.onnx") == 0
+    model = SoundEventDetector.from_hparams(tmp_path / "run/model").mods.model
+    wav = 0.1 * torch.randn(3, model.window_samples)
+    (scores,) = InferenceSession(tmp_path / "model.onnx").run(None, {"waveform": wav.numpy()})
+    torch.testing.assert_close(torch.from_numpy(scores), model(wav).frames, atol=1e-4, rtol=0)

@@ -9,5 +9,5 @@ systems:
   Official CRNN:
     train: >-
       crnn --mel_bands 128 --cnn_width 128 --cnn_bands 1 --gru_width 192 --gru_layers 2 --lr 0.001 --window_seconds 2
-      --number_of_epochs 1 --steps_per_epoch 2300
+      --number_of_epochs 1 --steps_per_epoch 1900
     seeds: [1]
