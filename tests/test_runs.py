@@ -110,7 +110,7 @@ def test_every_recipe_trains_exports_and_detects(corpus, tmp_path, file):
     ]
     frozen = [] if file.stem in ("small", "demo", "beats_strategy1") else ["--train_encoder", "false"]
     frozen = frozen if file.stem not in ("atst_sed", "beats_strategy2", "mtda_plus") else []
-    if file.stem in ("whisper", "quick"):
+    if file.stem in ("whisper", "quick", "student"):
         words += ["--encoder.source", write_random_whisper(tmp_path / "whisper")]
     assert cli("train", *words, *frozen) == 0
     assert results_of(tmp_path)["steps"] == 1

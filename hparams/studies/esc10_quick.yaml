@@ -1,4 +1,5 @@
 # quick.yaml against two CRNNs with a mean teacher. Their steps take at least as long as its own on one core.
+# Then student.yaml, with and without quick as its teacher.
 common: small esc10
 seeds: [1, 2]
 systems:
@@ -11,3 +12,5 @@ systems:
       crnn --mel_bands 128 --cnn_width 128 --cnn_bands 1 --gru_width 192 --gru_layers 2 --lr 0.001 --window_seconds 2
       --number_of_epochs 1 --steps_per_epoch 1900
     seeds: [1]
+  Student: {train: student, distill_from: quick}
+  Student untaught: {train: student, seeds: [1]}
