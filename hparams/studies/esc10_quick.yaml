@@ -10,7 +10,7 @@ systems:
   Official CRNN:
     train: >-
       crnn --mel_bands 128 --cnn_width 128 --cnn_bands 1 --gru_width 192 --gru_layers 2 --lr 0.001 --window_seconds 2
-      --number_of_epochs 1 --steps_per_epoch 1900
+      --number_of_epochs 1 --steps_per_epoch 2200
     seeds: [1]
   Student: {train: student, distill_from: quick}
   Student untaught: {train: student, seeds: [1]}
