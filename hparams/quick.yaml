@@ -10,7 +10,7 @@ output_folder: results/quick
 encoder: !name:mtda_sb.nnet.whisper.load_whisper
   source: openai/whisper-base
   layers: !ref <encoder_layers>
-encoder_layers: 3             # later blocks know more about speech, and less about other sounds
+encoder_layers: 3             # of 6; a fourth gained nothing on validation
 encoder_cache: !ref <output_folder>/encoder_cache   # 1.1 GB per hour of audio; the model does not need it
 window_seconds: 5.0
 late_fusion_width: 128
