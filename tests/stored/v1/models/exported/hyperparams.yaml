@@ -1,0 +1,36 @@
+format_version: 1
+classes:
+- name: high
+  threshold: 0.48
+  decoder: {kind: median, seconds: 0.094286}
+- name: hum
+  threshold: 0.58
+  decoder: {kind: median, seconds: 0.142857}
+- name: low
+  threshold: 0.5
+  decoder: {kind: median, seconds: 0.097143}
+model: !new:mtda_sb.nnet.model.DualBranchSED
+  class_count: 3
+  sample_rate: 16000
+  window_seconds: 0.32
+  frame_seconds: 0.016
+  mel_bands: 16
+  features: !name:mtda_sb.nnet.features.LogMel {window_hops: 2, scaling: fixed}
+  encoder: null
+  train_encoder: true
+  adapter: null
+  cnn: !name:mtda_sb.nnet.cnn.ThinCNN
+    width: 8
+    keep_bands: 2
+    pools:
+    - [2, 2]
+    - [1, 2]
+    - [1, 2]
+    - [1, 2]
+    - [1, 2]
+    max_pool: true
+  fusion: null
+  meetings: 1
+  late_fusion: !name:mtda_sb.nnet.fusion.LateFusion {size: 16, dropout: 0.1, mask_seconds: 0.064,
+    pooling: time}
+  head: !name:mtda_sb.nnet.head.BiGRUHead {hidden: 8, layers: 1, dropout: 0.1, bias: -2.0}
