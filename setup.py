@@ -33,11 +33,13 @@ setup(
         "sed_scores_eval==0.0.4",
         "pandas>=2,<3",  # sed_scores_eval cannot read pandas 3's read-only arrays
         "setuptools<82",  # sed_scores_eval imports pkg_resources
+        "av>=18,<19",
         "filelock>=3.13",
         "huggingface_hub>=0.30",
         "jinja2>=3.1,<4",
         "matplotlib>=3.8,<4",
         "numpy>=2,<3",
+        "openpyxl>=3.1,<4",
         "pooch>=1.8,<2",
         "pyyaml>=6,<7",
         "safetensors>=0.4,<1",

@@ -2,13 +2,16 @@
 
 python benchmarks/scale.py audio MODEL    `mtda-sb detect` on 10 minutes, 1 hour and 10 hours
 python benchmarks/scale.py labels         reading 100,000, 300,000 and 1,000,000 events
+python benchmarks/scale.py evaluate       `mtda-sb evaluate` on dense song and on many classes, and on ten times each
 """
 
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -27,10 +30,10 @@ assert sum(len(each.events) for each in matched.values()) == int(sys.argv[2]) an
 
 def measure(title: str, *arguments: object) -> None:
     start = time.perf_counter()
-    process = subprocess.Popen([sys.executable, *map(str, arguments)])
+    process = subprocess.Popen([sys.executable, *map(str, arguments)], stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
     assert status == 0
-    print(f"{title:20} {time.perf_counter() - start:7.1f} s {usage.ru_maxrss / 1024:7.0f} MiB", flush=True)
+    print(f"{title:32} {time.perf_counter() - start:7.1f} s {usage.ru_maxrss / 1024:7.0f} MiB", flush=True)
 
 
 def audio(folder: Path, model: str) -> None:
@@ -56,6 +59,46 @@ def labels(folder: Path) -> None:
         measure(f"{events:,} events", "-c", READ_LABELS, folder / "labels.tsv", events)
 
 
+def write_scored_set(folder: Path, recordings: int, seconds: float, frame: float, classes: int, rate: float) -> None:
+    """Noisy scores with no two alike, as an undecoded model gives them, and `rate` events a second."""
+    generator = np.random.default_rng(0)
+    (folder / "scores").mkdir(parents=True)
+    edges = np.arange(round(seconds / frame) + 1) * frame
+    header = "\t".join(["onset", "offset", *(f"class_{number}" for number in range(classes))])
+    labels, durations = ["filename\tonset\toffset\tevent_label"], ["filename\tduration"]
+    for name in range(recordings):
+        scores = generator.beta(1, 12, (len(edges) - 1, classes))
+        for slot in range(round(seconds * rate)):
+            onset, number = (slot + generator.uniform(0, 0.3)) / rate, generator.integers(classes)
+            offset = onset + generator.uniform(0.3, 0.6) / rate
+            labels.append(f"{name}.wav\t{onset:.4f}\t{offset:.4f}\tclass_{number}")
+            scores[round(onset / frame) : round(offset / frame), number] += generator.uniform(0.1, 0.9)
+        rows = np.column_stack([edges[:-1], edges[1:], scores.clip(0, 1)])
+        np.savetxt(folder / f"scores/{name}.tsv", rows, "%.9g", "\t", header=header, comments="")
+        durations.append(f"{name}.wav\t{edges[-1]}")
+    (folder / "labels.tsv").write_text("\n".join(labels))
+    (folder / "durations.tsv").write_text("\n".join(durations))
+
+
+def evaluate(folder: Path) -> None:
+    sets = {
+        "1 hour of dense song": (1, 3600, 0.016, 9, 5.0),
+        "10 hours of dense song": (1, 36000, 0.016, 9, 5.0),
+        "300 classes on 200 clips": (200, 10, 0.064, 300, 0.6),
+        "300 classes on 2,000 clips": (2000, 10, 0.064, 300, 0.6),
+        "2,000 classes on 300 clips": (300, 10, 0.064, 2000, 2.0),
+    }
+    for title, sizes in sets.items():
+        # In a process of its own, because a child starts with its parent's peak memory.
+        with ProcessPoolExecutor(1) as pool:
+            pool.submit(write_scored_set, folder / "set", *sizes).result()
+        files = [
+            f"--{name.partition('.')[0]}={folder / 'set' / name}" for name in ("labels.tsv", "durations.tsv", "scores")
+        ]
+        measure(title, "-m", "mtda_sb", "evaluate", *files)
+        shutil.rmtree(folder / "set")
+
+
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         match sys.argv[1:]:
@@ -63,5 +106,7 @@ if __name__ == "__main__":
                 audio(Path(scratch), model)
             case ["labels"]:
                 labels(Path(scratch))
+            case ["evaluate"]:
+                evaluate(Path(scratch))
             case _:
                 sys.exit(__doc__)

@@ -21,11 +21,9 @@ def shipped(folder: str) -> Path:
 
 
 def cache_folder() -> Path:
-    """The folder for results that can be computed again. Nothing is written beside a corpus."""
+    """The folder for results that can be computed again. It may be missing, full or read-only."""
     default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "mtda_sb"
-    folder = Path(os.environ.get("MTDA_SB_CACHE") or default)
-    folder.mkdir(parents=True, exist_ok=True)
-    return folder
+    return Path(os.environ.get("MTDA_SB_CACHE") or default)
 
 
 def read_text(path: Path, limit: int = 256 * MIB) -> str:
@@ -60,6 +58,8 @@ def read_json(path: Path) -> Any:
         return json.loads(read_text(path))
     except json.JSONDecodeError as error:
         raise UserError(f"{path}, line {error.lineno}: not valid JSON ({error.msg}).") from None
+    except (RecursionError, ValueError):
+        raise UserError(f"{path} cannot be read: its JSON is nested too deeply, or holds a giant number.") from None
 
 
 def sha256(path: Path) -> str:
@@ -85,6 +85,13 @@ def new_file(path: Path) -> Iterator[Path]:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def restore_folder(path: Path) -> None:
+    """Put a folder back that `new_folder` had moved aside when its process was killed."""
+    previous = path.resolve().with_name(f".{path.resolve().name}.previous")
+    if previous.exists() and not path.exists():
+        previous.rename(path.resolve())
 
 
 @contextmanager

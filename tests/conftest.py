@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from helpers import TINY, make_corpus, train
+from helpers import TINY, TRUTH, make_corpus, scene, train, write_audio
 from speechbrain.utils.importutils import LazyModule
 
 os.environ["OMP_NUM_THREADS"] = "1"  # the tests run side by side, and their models are tiny
@@ -46,6 +46,11 @@ def detector(run):
     from mtda_sb import SoundEventDetector
 
     return SoundEventDetector.from_hparams(run / "model", run_opts={"device": "cpu"})
+
+
+@pytest.fixture
+def recording(tmp_path):
+    return write_audio(tmp_path / "audio/a.wav", scene(TRUTH, 8))
 
 
 @pytest.fixture

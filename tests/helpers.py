@@ -3,6 +3,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import av
 import numpy as np
 import soundfile
 import soxr
@@ -22,6 +23,7 @@ from mtda_sb.training.step import MeanTeacherStep
 ROOT = Path(__file__).parents[1]
 TINY = Path(__file__).with_name("tiny.yaml")
 PITCHES = {"low": 300, "<b>x</b>": 1000, "high": 2400}
+TRUTH = [(0.6, 1.6, "<b>x</b>"), (1.7, 2.6, "low"), (5.5, 6.6, "<b>x</b>")]  # windows end at 2.048 and 6.144 s
 HEADER = "filename\tonset\toffset\tevent_label\n"
 
 
@@ -45,6 +47,18 @@ def write_audio(path, samples=None, rate=16000, seconds=1.0, **options):
     if samples is None:
         samples = np.random.default_rng(list(str(path).encode())).uniform(-0.1, 0.1, round(seconds * rate))
     soundfile.write(path, samples, rate, **options)
+    return path
+
+
+def encode(path, samples, rate, codec="aac", bit_rate=96000, **options):
+    """Mono audio in a format that only FFmpeg writes."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with av.open(path, "w", options=options) as container:
+        stream = container.add_stream(codec, rate=rate, layout="mono")
+        stream.bit_rate = bit_rate
+        frame = av.AudioFrame.from_ndarray(np.asarray(samples, np.float32)[None], "fltp", "mono")
+        frame.sample_rate, frame.pts = rate, 0
+        container.mux([*stream.encode(frame), *stream.encode(None)])
     return path
 
 

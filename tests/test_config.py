@@ -109,7 +109,7 @@ def test_stages():
     assert list(first.load(keys).values()) == [300, False, None, "out/stage1", True]
     assert list(second.load(keys).values()) == [250, True, "out/stage1", "out", False]
     both = stages(read_command(["atst_sed", "--number_of_epochs", "7", "--second_stage.lr", "0.5", "--lr", "0.25"]))
-    assert [(stage["number_of_epochs"], stage["lr"]) for stage in both] == [(7, 0.25), (7, 0.5)]
+    assert [(stage["number_of_epochs"], stage["lr"]) for stage in both] == [(7, 0.25), (6, 0.5)]
     (only,) = stages(read_command(["atst_sed", "--init_from", "elsewhere"]))
     assert only["train_encoder"] and only["init_from"] == "elsewhere"
 

@@ -10,7 +10,8 @@ from reference import write_random_checkpoint
 
 from mtda_sb import SoundEventDetector
 from mtda_sb.data import sources
-from mtda_sb.data.audit import AudioFacts
+from mtda_sb.data.audio.audit import AudioFacts
+from mtda_sb.data.audio.reading import AudioLayout
 from mtda_sb.data.corpus import read_corpus
 from mtda_sb.data.corpus_file import read_corpus_file
 
@@ -71,7 +72,9 @@ def test_no_data_stops_before_any_download(tmp_path, monkeypatch, capsys):
 
 def test_the_full_tables_leak_nothing(real_data, tmp_path, monkeypatch):
     lay_out(real_data, tmp_path, None, lambda path, seconds: write(path, ""))
-    monkeypatch.setattr(sources, "audit", lambda paths: {path: AudioFacts(160000, 16000, str(path)) for path in paths})
+    monkeypatch.setattr(
+        sources, "audit", lambda paths: {path: AudioFacts(AudioLayout(160000, 16000), str(path)) for path in paths}
+    )
     corpus = read_corpus(CORPUS, tmp_path)
     assert not corpus.findings.problems
     assert {source: len(names) for source, names in corpus.removed["test"].items()} == {"train/real_strong": 35}

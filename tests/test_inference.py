@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from helpers import HEADER, cli, scene, start, write, write_audio
+from helpers import HEADER, TRUTH, cli, scene, start, write, write_audio
 from speechbrain.inference.interfaces import Pretrained
 
 from mtda_sb import SoundEventDetector
@@ -22,7 +22,6 @@ from mtda_sb.errors import UserError
 from mtda_sb.inference.model_folder import load_model
 from mtda_sb.inference.pipeline import Pipeline
 
-TRUTH = [(0.6, 1.6, "<b>x</b>"), (1.7, 2.6, "low"), (5.5, 6.6, "<b>x</b>")]  # windows end at 2.048 and 6.144 s
 HOME = ["low", "<b>x</b>"]
 
 
@@ -35,11 +34,6 @@ def with_decoder(run, setting):
 @pytest.fixture(scope="module")
 def steady(run):
     return with_decoder(run, {"kind": "median", "seconds": 0.45})
-
-
-@pytest.fixture
-def recording(tmp_path):
-    return write_audio(tmp_path / "audio/a.wav", scene(TRUTH, 8))
 
 
 def assert_events(found, expected, tolerance):
@@ -213,7 +207,7 @@ def test_continuing_a_table_with_another_folder_keeps_its_rows(run, tmp_path):
 
 def test_other_formats_and_undecodable_names_are_reported(run, recording, capfd):
     for name in ("a.m4a", "phone.m4a", os.fsdecode(b"caf\xe9.wav")):  # a.m4a has been converted
-        write(recording.with_name(name), "not for libsndfile")
+        write(recording.with_name(name), "not audio")
     assert cli("detect", run / "model", recording.parent) == 1
     output, errors = capfd.readouterr()
     assert "a.wav\t" in output and "phone.m4a" in errors and "Rename the file" in errors and "2 of 3" in errors
@@ -302,7 +296,7 @@ def test_a_model_that_names_other_code_is_refused_and_nothing_runs(run, tmp_path
             lambda content: content.replace(b"layers: 1", b"layers: 2"),
             "does not fit.*lacks head.gru",
         ),
-        ("hyperparams.yaml", lambda content: content.replace(b"format_version: 1", b"format_version: 9"), "Upgrade"),
+        ("hyperparams.yaml", lambda content: content.replace(b"format_version: 2", b"format_version: 9"), "Upgrade"),
         ("hyperparams.yaml", lambda content: content[:60], "working model|YAML"),
     ],
 )

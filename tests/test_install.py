@@ -49,7 +49,7 @@ def test_an_installed_package_trains_the_demo_and_detects(tmp_path, way):
     )
     for pattern in ("hparams/**/*.yaml", "recipes/*/*.*"):
         assert len(list((site / "mtda_sb").glob(pattern))) == len(list(source.glob(pattern)))
-    printed = check(site / "bin/mtda-sb", "train", "demo", TINY, "--report", **outside)
+    printed = check(site / "bin/mtda-sb", "train", "demo", TINY, "--report", "--steps_per_epoch", 100, **outside)
     assert "test/home" in printed and (home / "results/demo/report.html").exists()
     suggested = printed.splitlines()[-1].split()
     assert check(site / "bin" / suggested[0], *suggested[1:], **outside).startswith("filename\tonset\toffset")

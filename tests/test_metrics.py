@@ -2,15 +2,17 @@
 
 import json
 import shutil
+import tracemalloc
+from functools import partial
 
 import numpy as np
+import pandas as pd
 import pytest
 from helpers import HEADER, cli, write
 
 from mtda_sb.data.labels import Event
 from mtda_sb.decoding.scores import FrameScores
-from mtda_sb.evaluation import metrics
-from mtda_sb.evaluation.metrics import PSDS1, PSDS2, Scorer, evaluate
+from mtda_sb.evaluation.metrics import PSDS2, Scorer, evaluate
 from mtda_sb.evaluation.reference import Reference
 from mtda_sb.evaluation.score_files import read_scores, write_scores
 from mtda_sb.evaluation.selection import choose
@@ -34,47 +36,100 @@ def noisy_case(seed, recordings=3, frames=120, frame_seconds=5.0, classes="abc",
     )
 
 
-@pytest.mark.parametrize("seed", range(9))
-def test_long_recordings_are_counted_as_sed_scores_eval_counts_them(seed, monkeypatch):
-    def outcome():
-        scorer = Scorer(*noisy_case(seed))
-        curves = scorer.f1_curves("intersection", np.tile(np.linspace(0, 1, 30), (3, 1)))
-        return [scorer.psds(PSDS1).overall, scorer.psds(PSDS2).overall, *np.ravel(list(curves.values()))]
-
-    library = outcome()
-    monkeypatch.setattr(metrics, "LONGEST_FOR_LIBRARY", 0)
-    assert outcome() == pytest.approx(library, abs=1e-9) and library[1] > 0
+def for_the_library(scores, classes, reference):
+    tables = {
+        name: pd.DataFrame(
+            np.column_stack([s.edges[:-1], s.edges[1:], s.values]), columns=["onset", "offset", *classes]
+        )
+        for name, s in scores.items()
+    }
+    return tables, {name: [event[:3] for event in own] for name, own in reference.events.items()}
 
 
-def test_a_short_recording_among_long_ones_need_not_hold_every_class():
-    from sed_scores_eval import intersection_based
+def library_figures(scores, classes, reference):
+    from sed_scores_eval import collar_based, intersection_based, segment_based
 
-    scores, classes, reference = noisy_case(0, frames=220)
-    scores["short"] = FrameScores.regular(np.array([[0.9, 0.1, 0.1], [0.1, 0.8, 0.1]]), 5.0, 10.0)
-    events, durations = {**reference.events, "short": [Event(0, 5, "a")]}, {**reference.durations, "short": 10.0}
-    scorer = Scorer(scores, classes, Reference.from_events("strong", classes, events, durations))
-    inputs = scorer._tables(scorer.scores), scorer.truth, durations
-    expected = intersection_based.psds(*inputs, **PSDS1, alpha_st=1.0, max_efpr=100.0)[0]
-    assert scorer.psds().overall == pytest.approx(expected) and expected > 0
+    inputs, durations = for_the_library(scores, classes, reference), dict(reference.durations)
+    psds = partial(intersection_based.psds, *inputs, durations, alpha_st=1.0, max_efpr=100.0)
+    collars = {"onset_collar": 0.2, "offset_collar": 0.2, "offset_collar_rate": 0.2}
+    figures = {
+        "psds1": psds(dtc_threshold=0.7, gtc_threshold=0.7)[:2],
+        "psds2": psds(dtc_threshold=0.1, gtc_threshold=0.1, cttc_threshold=0.3, alpha_ct=0.5)[:2],
+    }
+    per_class = {
+        "mpauc": segment_based.auroc(*inputs, durations, segment_length=1.0, max_fpr=0.1)[0],
+        "event_f1": collar_based.fscore(*inputs, 0.5, **collars)[0],
+        "intersection_f1": intersection_based.fscore(*inputs, 0.5, dtc_threshold=0.5, gtc_threshold=0.5)[0],
+        "segment_f1": segment_based.fscore(*inputs, durations, 0.5, segment_length=1.0)[0],
+    }
+    return figures | {metric: (np.mean([own[name] for name in classes]), own) for metric, own in per_class.items()}
+
+
+@pytest.mark.parametrize("frame_seconds", [0.03, 0.3, 5.0, 40.0])
+@pytest.mark.parametrize("seed", range(6))
+def test_every_figure_is_sed_scores_evals(seed, frame_seconds):
+    scores, classes, reference = noisy_case(seed, frame_seconds=frame_seconds, noise=0.3 + seed / 15)
+    scores["short"] = FrameScores.regular(np.array([[0.9, 0.1, 0.1], [0.1, 0.8, 0.1]]), 5.0, 9.5)
+    events, durations = {**reference.events, "short": [Event(0, 5, "a")]}, {**reference.durations, "short": 9.5}
+    reference = Reference.from_events("strong", classes, events, durations)
+    ours = evaluate(scores, classes, reference)
+    for metric, (overall, per_class) in library_figures(scores, classes, reference).items():
+        assert ours[metric] == pytest.approx(overall, abs=1e-9), metric
+        assert [ours["per_class"][name][metric] for name in classes] == pytest.approx([per_class[n] for n in classes])
+    assert ours["psds2"] > 0 or frame_seconds < 1
+
+
+def test_dense_events_are_matched_one_to_one_as_the_library_matches_them():
+    generator = np.random.default_rng(0)
+    events = [Event(t / 10, t / 10 + 0.06, "a") for t in range(100) if generator.random() < 0.7]
+    scores = {"a": FrameScores.regular(generator.random((330, 2)), 0.032, 10.56)}
+    reference = Reference.from_events("strong", "ab", {"a": [*events, Event(1, 2, "b")]}, {"a": 12})
+    expected = library_figures(scores, ["a", "b"], reference)["event_f1"][1]["a"]
+    assert evaluate(scores, "ab", reference)["per_class"]["a"]["event_f1"] == pytest.approx(expected) and expected > 0.5
+
+
+def test_a_class_whose_scores_are_all_tiny_is_scored():
+    reference = Reference.from_events("strong", ["x"], {"a": [Event(0, 1, "x")]}, {"a": 4})
+    report = evaluate({"a": FrameScores(np.array([[0.005], [0], [0], [0]]), np.arange(5.0))}, ["x"], reference)
+    assert (report["psds1"], report["psds1_50_thresholds"], report["intersection_f1"]) == (1, 0, 0)
+
+
+def test_mpauc_leaves_out_a_class_that_always_sounds(tmp_path, capsys):
+    write(tmp_path / "scores/a.tsv", "onset\toffset\thum\tdog\n0\t1\t0.1\t0.2\n1\t2\t0.9\t0.8\n")
+    durations = write(tmp_path / "durations.tsv", "filename\tduration\na.wav\t2\n")
+    labels = write(tmp_path / "labels.tsv", HEADER + "a.wav\t0\t2\thum\na.wav\t0\t1\tdog\n")
+    words = ["evaluate", "--labels", labels, "--scores", tmp_path / "scores", "--durations", durations]
+    assert cli(*words, "--json") == 0
+    report = json.loads(capsys.readouterr().out)
+    assert (report["mpauc"], report["per_class"]["hum"]["mpauc"]) == (0, None)
+    assert cli(*words, "--classes", "hum") == 0 and "sound in every second: hum" in capsys.readouterr().out
+
+
+def peak_mebibytes(work):
+    tracemalloc.start()
+    try:
+        work()
+        return tracemalloc.get_traced_memory()[1] / 2**20
+    finally:
+        tracemalloc.stop()
+
+
+def test_memory_does_not_grow_with_the_square_of_events_or_classes():
+    events = [Event(k / 5, k / 5 + 0.1, "a") for k in range(3000)]
+    values = np.resize(np.repeat([0.9, 0.1], 5), 30000)[:, None]
+    dense = (
+        {"a": FrameScores.regular(values, 0.02, 600)},
+        ["a"],
+        Reference.from_events("strong", "a", {"a": events}, {"a": 600}),
+    )
+    assert peak_mebibytes(lambda: evaluate(*dense)) < 30
+    many = noisy_case(0, recordings=4, frames=30, frame_seconds=0.3, classes=[f"c{k}" for k in range(120)])
+    assert peak_mebibytes(lambda: evaluate(*many)) < 10
 
 
 def test_an_hour_long_recording_can_be_scored():
     scores, classes, reference = noisy_case(2, recordings=1, frames=56250, frame_seconds=0.064, classes="a", noise=0.05)
     assert Scorer(scores, classes, reference).psds(PSDS2).overall == 1
-
-
-@pytest.mark.parametrize("seed", range(3))
-def test_f1_and_mpauc_are_the_librarys(seed):
-    from sed_scores_eval import intersection_based, segment_based
-
-    scorer = Scorer(*noisy_case(seed, frame_seconds=0.3))
-    inputs = scorer._tables(scorer.scores), scorer.truth
-    expected = intersection_based.fscore(*inputs, 0.5, dtc_threshold=0.5, gtc_threshold=0.5)[0]["macro_average"]
-    assert scorer.f1("intersection", {}).overall == pytest.approx(expected)
-    expected = segment_based.fscore(*inputs, scorer.durations, 0.5, segment_length=1.0)[0]["macro_average"]
-    assert scorer.f1("segment", {}).overall == pytest.approx(expected)
-    expected = segment_based.auroc(*inputs, scorer.durations, segment_length=1.0, max_fpr=0.1)[0]["mean"]
-    assert scorer.mpauc().overall == pytest.approx(expected)
 
 
 def test_soft_labels_are_scored_on_each_seconds_mean_and_from_above_one_half():

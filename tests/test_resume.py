@@ -221,7 +221,7 @@ def test_two_processes_agree_with_each_other_and_with_one(command, corpus, tmp_p
     environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0"}
     done = subprocess.run([*launcher, *map(str, words)], capture_output=True, text=True, timeout=300, env=environment)
     assert done.returncode == 0, done.stderr
-    assert done.stdout.count("Try it") == 1
+    assert done.stdout.count("The model is in") == 1
     (first, first_windows), (second, second_windows) = (torch.load(tmp_path / f"rank{rank}.pt") for rank in (0, 1))
     assert_same(first, second)
     assert len(first_windows) == len(second_windows) == 6 and first_windows[:3] != second_windows[:3]

@@ -11,6 +11,9 @@ from helpers import cli, results_of
 from onnxruntime import InferenceSession
 
 from mtda_sb import SoundEventDetector
+from mtda_sb.data.labels import Event
+from mtda_sb.inference.model_folder import load_model
+from mtda_sb.nnet.features import LogMel
 
 V1 = Path(__file__).parent / "stored/v1"
 STOPPED = {
@@ -72,3 +75,44 @@ def test_a_stored_corpus_file_reads_the_same(capsys):
     for split in ("train", "valid", "test"):
         for name, facts in then[split].items():
             assert all(now[split][name][key] == facts[key] for key in ("kind", "recordings", "hours", "per_class"))
+
+
+@pytest.mark.parametrize("name", STOPPED)
+def test_a_stopped_run_continues_from_its_own_recipe_anywhere(tmp_path, monkeypatch, capsys, name):
+    run = shutil.copytree(V1, tmp_path / "moved") / name
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("mtda_sb.config.recipe.shipped", lambda folder: tmp_path / "no recipes")
+    assert cli("train", run / "hyperparams.yaml") == 0
+    assert "Continuing from step 14" in capsys.readouterr().err and not (tmp_path / name).exists()
+    assert_scores_as_stored(run, name, tolerance=2e-3)
+
+
+def test_a_changed_default_changes_no_stored_model(run, monkeypatch):
+    before = SoundEventDetector.from_hparams(run).score_file(V1 / "probe.flac")
+    monkeypatch.setattr(LogMel.__init__, "__defaults__", (128, 2, "fixed"))
+    assert_scores_as_stored(V1 / "finished", "finished")
+    pd.testing.assert_frame_equal(SoundEventDetector.from_hparams(run).score_file(V1 / "probe.flac"), before)
+
+
+@pytest.mark.parametrize("model", [*sorted(V1.glob("models/*")), V1 / "finished/model"], ids=lambda path: path.name)
+def test_the_migrations_leave_no_argument_to_a_default(model):
+    from mtda_sb.nnet.slots import with_all_arguments
+
+    whole = load_model(model).blueprint
+    for blueprint in whole.keywords.get("members", [whole]):
+        slots = {name: slot for name, slot in blueprint.keywords.items() if callable(slot)}
+        for name, slot in slots.items():
+            assert with_all_arguments(slot, name).keywords.keys() == slot.keywords.keys(), name
+
+
+def test_a_new_field_or_argument_does_not_make_it_another_run(stored, monkeypatch):
+    monkeypatch.setattr(Event, "__repr__", lambda event: f"Event{(*event, 'a new field')}")
+    words = [*STOPPED["interrupted"].split(), "--corpus", "corpus", "--output_folder", "interrupted"]
+    assert cli("train", "small", *words, "--time_shift.share", 0.1) == 1
+    assert cli("train", "small", *words, "--time_shift.share", 0.5, "--features.window_hops", 8) == 0  # the defaults
+
+
+def test_a_run_without_a_record_of_its_audio_is_not_tested_on_it(stored, capsys):
+    (stored / "corpus/strong/a.flac").replace(stored / "corpus/test/j.flac")
+    assert cli("tune", "finished", "--corpus", "corpus") == 1
+    assert "trained on" in capsys.readouterr().err

@@ -8,7 +8,7 @@ import pytest
 from helpers import cli, tone, write, write_audio
 
 from mtda_sb.config.datasets import dataset_script, locate_corpus
-from mtda_sb.data.audio import read_audio
+from mtda_sb.data.audio.reading import read_audio
 from mtda_sb.data.checks import load_corpus
 from mtda_sb.data.labels import Event
 from mtda_sb.data.synthesis import Mixing, Sound, _label_rows, cut_at_silence, mix_scene, rms

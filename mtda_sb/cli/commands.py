@@ -10,12 +10,21 @@ from pathlib import Path
 from typing import Any
 
 from mtda_sb.errors import UserError
-from mtda_sb.evaluation.tables import class_rows, summary_rows
+from mtda_sb.evaluation.tables import class_rows, left_out, summary_rows
 from mtda_sb.text_tables import plain_table
 
 
 def _show(results: dict[str, Any], model: Path) -> None:
+    from mtda_sb.evaluation.diagnosis import diagnose
+
     print(plain_table(*summary_rows(results)))
+    for split in ("valid", "test"):
+        for name, values in results.get(split, {}).items():
+            for sentence in left_out(values):
+                print(f"{split}/{name}: {sentence}")
+    if fault := diagnose(results):
+        print(f"\n{fault}\n\nThe model is in {model}.")
+        return
     audio = next(iter((results["data"]["test"] or results["data"]["valid"]).values()))["example"]
     print(f"\nThe model is in {model}. Try it:\n  {shlex.join(['mtda-sb', 'detect', str(model), audio])}")
 
@@ -72,14 +81,16 @@ def _refuse(arguments: Namespace, names: list[str], reason: str) -> None:
 def detect(arguments: Namespace) -> int:
     if "-" in arguments.audio:
         _refuse(
-            arguments, ["output", "format", "scores", "plot", "labels", "skip_finished"], "is for files, not for -."
+            arguments,
+            ["output", "format", "scores", "plot", "labels", "skip_finished", "allow_truncated"],
+            "is for files, not for -.",
         )
         if len(arguments.audio) > 1:
             raise UserError("Give either files or -, not both.")
         from mtda_sb.inference.detect_pcm import detect_pcm
 
         live = _open_detector(arguments, arguments.device).stream(
-            arguments.sample_rate, arguments.classes, arguments.threshold
+            arguments.sample_rate, arguments.classes, arguments.threshold, arguments.channel
         )
         detect_pcm(live, sys.stdin.buffer, arguments.pcm or "s16le", arguments.channels or 1)  # type: ignore[arg-type]
         return 0
@@ -119,8 +130,8 @@ def evaluate(arguments: Namespace) -> None:
     print(f"\n{values['recordings']} recordings, coverage {coverage:.1%}, {reference.merged} touching events merged.")
     if "psds1" in values:
         print(f"PSDS1 without event-free clips, as DCASE reports it: {values['psds1_without_empty_clips']:.3f}")
-    if values["classes_without_events"]:
-        print(f"Left out, because they do not occur: {', '.join(values['classes_without_events'])}")
+    for sentence in left_out(values):
+        print(sentence)
 
 
 def tune(arguments: Namespace) -> None:

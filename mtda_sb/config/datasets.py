@@ -2,6 +2,7 @@
 
 import inspect
 import runpy
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +34,8 @@ def locate_corpus(
         path = path / "corpus.yaml" if path.is_dir() else path
         return path, folder or path.parent
     extra = {"sounds_folder": Path(sounds_folder).expanduser()} if sounds_folder else {}
-    with FileLock(cache_folder() / f"{Path(dataset).name}.lock"):  # runs that start together prepare it once
+    with ExitStack() as stack:
+        with suppress(OSError):  # runs that start together prepare it once, unless the cache cannot hold a lock
+            stack.enter_context(FileLock(cache_folder() / f"{Path(dataset).name}.lock"))
         prepared = prepare(folder or Path("data", Path(dataset).name), **extra)
     return prepared if isinstance(prepared, tuple) else (prepared, prepared.parent)

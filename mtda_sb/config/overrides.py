@@ -7,12 +7,12 @@ from collections.abc import Collection, Sequence
 
 import yaml
 
-from mtda_sb.config.recipe import MAP, TEXT, Recipe, entries, mapping_node, node_of, walk
+from mtda_sb.config.recipe import MAP, TEXT, Recipe, entries, find_file, mapping_node, node_of, walk
+from mtda_sb.config.run_recipe import PATH_KEY, point_at_its_run
 from mtda_sb.data.plain_yaml import BOOLEANS, compose
 from mtda_sb.errors import UserError, suggest
 
 CALLABLE = re.compile(r"!(new|name|apply):(.+)")
-PATH_KEY = re.compile(r"corpus|.*_(folder|checkpoint|from|cache)")
 
 
 def _kind(node: yaml.Node) -> str:
@@ -27,6 +27,7 @@ def read_command(words: Sequence[str]) -> Recipe:
     if not files:
         raise UserError("Name a recipe first, such as hparams/demo.yaml.")
     recipe = Recipe.read(*files)
+    point_at_its_run(recipe, find_file(files[0]))
     while words:
         word = words.pop(0)
         if not word.startswith("--"):

@@ -2,7 +2,7 @@
 
 import io
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +12,10 @@ from hyperpyyaml import load_hyperpyyaml
 from mtda_sb.data.plain_yaml import compose
 from mtda_sb.errors import UserError, suggest
 from mtda_sb.files import MIB, read_text, shipped
+from mtda_sb.migrations import upgrade_recipe
 
 MAP, TEXT = "tag:yaml.org,2002:map", "tag:yaml.org,2002:str"
+SLOTS = ("features", "encoder", "adapter", "cnn", "fusion", "late_fusion", "head")
 
 
 def node_of(value: Any) -> yaml.Node:
@@ -57,19 +59,27 @@ class Recipe:
         self.nodes = dict(nodes or {})
         self.added: dict[str, str] = {}  # keys that an overlay introduced, and where
         self.overrides: dict[str, str] = {}  # from the command line, by dotted key
-        self._files: set[Path] = set()
+        self._applied: list[Path] = []
+        self._complete: Path | None = None  # the file that defines the model, and builds on no other
 
     @classmethod
     def read(cls, *files: str | Path) -> "Recipe":
         recipe = cls()
-        for file in files:
-            recipe._overlay(find_file(file))
+        brought: dict[Path, list[Path]] = {}  # by each file, when it was first named: its new bases, and itself
+        for path in map(find_file, files):
+            if path == recipe._complete:  # its other keys would undo the size and the data that came before
+                recipe._overlay(path, only=SLOTS)
+            elif path in brought:
+                for each in brought[path]:
+                    recipe._overlay(each)
+            else:
+                known = len(recipe._applied)
+                recipe._overlay(path)
+                brought[path] = [each for each in recipe._applied[known:] if each != recipe._complete] or [path]
         return recipe
 
-    def _overlay(self, path: Path) -> None:
-        if path in self._files:  # a shared base is applied once, before all that builds on it
-            return
-        self._files.add(path)
+    def _overlay(self, path: Path, only: Collection[str] | None = None, builders: Collection[Path] = ()) -> None:
+        """Apply a file, after those of its bases that have not been applied yet."""
         document = compose(read_text(path, MIB), path)
         if not isinstance(document, yaml.MappingNode):
             raise UserError(f"{path} must hold `key: value` lines.")
@@ -79,7 +89,15 @@ class Recipe:
                 raise UserError(f"{path}, line {key.start_mark.line + 1}: {key.value} stands twice. Remove one.")
         if (base := own.pop("base", None)) is not None:
             for each in base.value if isinstance(base, yaml.SequenceNode) else [base]:
-                self._overlay(find_file(str(each.value), path.parent))
+                file = find_file(str(each.value), path.parent)
+                if file not in (*self._applied, *builders, path):
+                    self._overlay(file, builders=[*builders, path])
+        elif "model" in own and not self.nodes:
+            self._complete = path
+            upgrade_recipe(own)
+        if path not in self._applied:
+            self._applied.append(path)
+        own = {key: node for key, node in own.items() if only is None or key in only}
         for key, node in own.items():
             if self.nodes and key not in self.nodes:
                 self.added[key] = f"{path}, line {node.start_mark.line + 1}"

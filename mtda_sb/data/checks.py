@@ -55,12 +55,16 @@ def _check_missing(corpus: Corpus, allow_incomplete_test: bool) -> None:
     if not rows:
         return
     listing = cache_folder() / "missing" / (re.sub(r"\W+", "_", str(corpus.path.resolve()))[-120:] + ".tsv")
-    write_text(listing, format_rows([("source", "filename"), *rows]))
+    try:
+        write_text(listing, format_rows([("source", "filename"), *rows]))
+        whereabouts = f"; all are in {listing}"
+    except OSError:
+        whereabouts = ""
     for source in corpus.sources:
         if source.missing:
             summary = (
                 f"{source.spec}: {len(source.missing)} of {len(source.missing) + len(source.recordings)} listed "
-                f"recordings are not in {source.spec.audio} ({some(source.missing)}; all are in {listing})."
+                f"recordings are not in {source.spec.audio} ({some(source.missing)}{whereabouts})."
             )
             if source.spec.split == "test" and not allow_incomplete_test:
                 remedy = "Scores on the rest are not comparable. To accept that, pass --allow_incomplete_test."

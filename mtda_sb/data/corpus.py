@@ -1,7 +1,8 @@
 """A whole corpus: its sources in three splits, its classes, and what is wrong with it."""
 
 import hashlib
-from collections.abc import Iterable
+import json
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from mtda_sb.data.readers import read_labels
 from mtda_sb.data.sources import Findings, Source, load_source
 from mtda_sb.data.splits import DEFAULT_VALID_SHARE, hold_out, remove_shared
 from mtda_sb.errors import UserError, some, suggest
+from mtda_sb.migrations import earlier_fingerprints
 
 MAX_CLASSES = 2000
 
@@ -34,15 +36,24 @@ class Corpus:
 
 
 def fingerprint(sources: Iterable[Source]) -> str:
-    """A hash of the sources' audio, labels and roles. It does not change when the corpus is moved."""
+    """A hash of the sources' audio, labels and roles. It does not change when the corpus is moved.
+
+    Stored runs hold it, so each value is named here. A new one may be added only where it differs from its default.
+    """
     digest = hashlib.sha256()
     for source in sources:
         spec = source.spec
-        roles = str(spec), source.kind, spec.domain, spec.per_batch, spec.consistency, source.annotated, source.scored
-        digest.update(repr(roles).encode())
+        roles = [str(spec), source.kind, spec.domain, spec.per_batch, spec.consistency, source.annotated, source.scored]
+        digest.update(json.dumps(roles).encode())
         for recording in source.recordings:
-            digest.update(repr((recording.facts.digest, sorted(recording.events), sorted(recording.tags))).encode())
+            events = [(float(e.onset), float(e.offset), e.label, float(e.confidence)) for e in recording.events]
+            digest.update(json.dumps([recording.facts.digest, sorted(events), sorted(recording.tags)]).encode())
     return digest.hexdigest()[:16]
+
+
+def has_fingerprint(sources: Sequence[Source], stored: str) -> bool:
+    """Whether these are the sources of which this or an earlier release stored the fingerprint."""
+    return stored == fingerprint(sources) or stored in earlier_fingerprints(sources)
 
 
 def read_corpus(path: Path, root: Path | None = None) -> Corpus:

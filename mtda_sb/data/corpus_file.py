@@ -11,6 +11,7 @@ SPLITS = ("train", "valid", "test")
 DEFAULT_DOMAIN = "default"
 TRAIN_KEYS = ("per_batch", "valid_share", "consistency")
 KEYS = ("audio", "labels", "domain", "label_column", "recordings", "score_classes", "optional", "name_space", "hint")
+AUDIO_KEYS = ("channel", "allow_truncated")
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,8 @@ class SourceSpec:
     per_batch: int | None = None
     valid_share: float | None = None
     consistency: bool = True
+    channel: int | None = None
+    allow_truncated: bool = False
 
     def __str__(self) -> str:
         return f"{self.split}/{self.name}"
@@ -56,7 +59,7 @@ def read_corpus_file(path: Path, root: Path | None = None) -> CorpusFile:
     if not any(source.split == "train" and source.labels for source in sources):
         raise document.error("`train` needs a labelled source, such as `mine: {audio: wavs, labels: labels.tsv}`.")
     entries = sections["aliases"].mapping() if "aliases" in sections else {}
-    aliases = {label: entry.text() for label, entry in entries.items()}
+    aliases = {label: entry.name() for label, entry in entries.items()}
     for label, entry in entries.items():
         if counts_as(label, aliases)[-1] in aliases:
             raise entry.error(f"the alias {label!r} leads in a circle. An alias runs one way.")
@@ -66,7 +69,7 @@ def read_corpus_file(path: Path, root: Path | None = None) -> CorpusFile:
 def _source(split: str, name: str, entry: Entry, root: Path) -> SourceSpec:
     if name.startswith(".") or any(mark in name for mark in "/\\"):
         raise entry.error(f"the source name {name!r} becomes a folder name. Leave out slashes and a leading dot.")
-    fields = entry.mapping(KEYS + TRAIN_KEYS if split == "train" else KEYS)
+    fields = entry.mapping(KEYS + AUDIO_KEYS + (TRAIN_KEYS if split == "train" else ()))
     for needed in ["audio"] if split == "train" else ["audio", "labels"]:
         if needed not in fields:
             raise entry.error(f"{split}/{name} needs `{needed}`.")
@@ -78,8 +81,10 @@ def _source(split: str, name: str, entry: Entry, root: Path) -> SourceSpec:
             values[key] = tuple(field.texts())
         elif key in ("audio", "labels", "recordings"):
             values[key] = field.location(root)
-        elif key in ("optional", "consistency"):
+        elif key in ("optional", "consistency", "allow_truncated"):
             values[key] = field.flag()
         else:
-            values[key] = {"per_batch": field.count, "valid_share": field.share}.get(key, field.text)()
+            values[key] = {"per_batch": field.count, "channel": field.count, "valid_share": field.share}.get(
+                key, field.text
+            )()
     return SourceSpec(split, name, **values)

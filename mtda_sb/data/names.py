@@ -7,9 +7,14 @@ from collections.abc import Iterable
 
 from mtda_sb.errors import UserError, some
 
-READABLE_SUFFIXES = (".wav", ".flac", ".ogg", ".oga", ".opus", ".mp3", ".aif", ".aiff", ".au", ".caf", ".w64", ".rf64")
-UNREADABLE_SUFFIXES = (".m4a", ".aac", ".wma", ".amr", ".mp4", ".webm", ".wac", ".w4v")
-AUDIO_SUFFIXES = READABLE_SUFFIXES + UNREADABLE_SUFFIXES
+# Where a recording is there as one of these and in another format, this is the copy that someone converted.
+CONVERTED_SUFFIXES = (".wav", ".flac", ".ogg", ".oga", ".opus", ".mp3", ".aif", ".aiff", ".au", ".caf", ".w64", ".rf64")
+AUDIO_SUFFIXES = (
+    *CONVERTED_SUFFIXES,
+    *(".m4a", ".aac", ".wma", ".amr", ".wv", ".ape", ".mka", ".3gp", ".aifc", ".bwf", ".mp2", ".ac3"),
+    *(".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".wmv", ".mts"),
+    *(".wac", ".w4v"),  # no open decoder reads these two; they are listed so that they are reported
+)
 
 
 def without_suffix(name: str) -> str:

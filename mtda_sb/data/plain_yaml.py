@@ -1,6 +1,7 @@
 """YAML files that hold only text, lists and mappings: corpus files and study files."""
 
 from collections.abc import Collection
+from itertools import chain
 from pathlib import Path
 
 import yaml
@@ -9,18 +10,38 @@ from mtda_sb.errors import UserError, suggest
 from mtda_sb.files import MIB, read_text
 
 BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+MAX_DEPTH, MAX_NODES = 50, 1_000_000
 
 
 def compose(text: str, origin: object) -> yaml.Node | None:
     """Parse YAML into nodes without building any object."""
     try:
-        return yaml.compose(text, Loader=yaml.SafeLoader)
+        node = yaml.compose(text, Loader=yaml.SafeLoader)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         hint = "Indent with spaces, close every bracket, and put text with special characters in 'single quotes'."
         raise UserError(f"{origin}{line}: not valid YAML ({error.problem}). {hint}") from None
     except (yaml.YAMLError, RecursionError) as error:
-        raise UserError(f"{origin} is not valid YAML ({error}).") from None
+        raise UserError(f"{origin} is not valid YAML, or is nested too deeply ({error}).") from None
+    _check_size([] if node is None else [node], origin)
+    return node
+
+
+def _check_size(level: list[yaml.Node], origin: object) -> None:
+    """With anchors, a few lines can stand for endless or countless nodes."""
+    room = MAX_NODES
+    for _ in range(MAX_DEPTH):
+        parents, level = level, []
+        for parent in parents:
+            if isinstance(parent, yaml.SequenceNode):
+                level += parent.value
+            elif isinstance(parent, yaml.MappingNode):
+                level += chain.from_iterable(parent.value)
+            if len(level) > room:
+                raise UserError(f"{origin} stands for more than {MAX_NODES:,} values, the limit.")
+        room -= len(level)
+    if level:
+        raise UserError(f"{origin} is nested too deeply. The limit is {MAX_DEPTH} levels.")
 
 
 class Entry:
@@ -70,6 +91,12 @@ class Entry:
         if not isinstance(self.node, yaml.ScalarNode) or not self.node.value.strip():
             raise self.error("expected one value here.")
         return self.node.value.strip()
+
+    def name(self) -> str:
+        """Text that names something. An unquoted null does not."""
+        if self.node.tag.endswith(":null"):
+            raise self.error("expected a name here, not null. For a class of that name, write 'null' in quotes.")
+        return self.text()
 
     def texts(self) -> list[str]:
         if not self.is_list:

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from mtda_sb.data.audio import find_audio, read_audio
-from mtda_sb.data.audit import AudioFacts, audit
+from mtda_sb.data.audio.audit import AudioFacts, audit
+from mtda_sb.data.audio.reading import AudioFile, find_audio, read_audio
 from mtda_sb.data.corpus_file import DEFAULT_DOMAIN, SPLITS
 from mtda_sb.data.synthesis import SAMPLE_RATE, Mixing, Part, Sound, cut_at_silence, write_corpus
 from mtda_sb.data.tables import format_rows, raise_any
@@ -25,7 +25,7 @@ TAKES_OF_ONE_RECORDING = r"^(\d+-\d+)-[A-Z](?:-\d+)?$|^(\d+)-\d+-\d+-\d+$"
 
 def _assign_splits(files: Mapping[Path, str], origin: str, seed: int) -> dict[Path, str]:
     """Split each class's files. Those with the same content, or the same origin in their name, stay together."""
-    facts = audit(files)
+    facts = {file.path: fact for file, fact in audit(map(AudioFile, files)).items()}
     raise_any([fact for fact in facts.values() if isinstance(fact, str)])
     known = {path: fact for path, fact in facts.items() if isinstance(fact, AudioFacts)}
     if sum(fact.duration for fact in known.values()) > MAX_HOURS * 3600:

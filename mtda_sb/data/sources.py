@@ -2,11 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from mtda_sb.data.audio import find_audio
-from mtda_sb.data.audit import AudioFacts, audit
+from mtda_sb.data.audio.audit import AudioFacts, audit
+from mtda_sb.data.audio.reading import AudioFile, find_audio
 from mtda_sb.data.corpus_file import SourceSpec
 from mtda_sb.data.labels import Annotation, Event, Kind, Labels, counts_as, fit_to_duration, with_aliases
 from mtda_sb.data.names import NameIndex
@@ -25,10 +25,14 @@ class Findings:
 @dataclass(frozen=True, slots=True)
 class Recording:
     name: str  # its path within the source's audio folder
-    path: Path
+    file: AudioFile
     facts: AudioFacts
     events: tuple[Event, ...] = ()
     tags: tuple[str, ...] = ()
+
+    @property
+    def path(self) -> Path:
+        return self.file.path
 
     @property
     def duration(self) -> float:
@@ -44,7 +48,7 @@ class Recording:
             return self
         events = with_aliases(self.events, aliases)
         tags = dict.fromkeys(label for tag in self.tags for label in counts_as(tag, aliases))
-        return Recording(self.name, self.path, self.facts, tuple(events), tuple(tags))
+        return replace(self, events=tuple(events), tags=tuple(tags))
 
 
 @dataclass
@@ -99,7 +103,7 @@ def match_labels(labels: Labels, names: Iterable[str]) -> tuple[dict[str, Annota
 
 
 def load_source(spec: SourceSpec, labels: Labels | None, findings: Findings) -> Source:
-    files = find_audio(spec.audio)
+    files = {name: AudioFile(path, spec.channel, spec.allow_truncated) for name, path in find_audio(spec.audio).items()}
     kind = "unlabeled" if labels is None else labels.kind
     listed = read_names(spec.recordings) if isinstance(spec.recordings, Path) else spec.recordings
     if labels is None:
@@ -121,6 +125,7 @@ def load_source(spec: SourceSpec, labels: Labels | None, findings: Findings) -> 
     facts = audit(files[name] for name in annotations)
     findings.problems += [f"{spec}: {fact}" for fact in facts.values() if isinstance(fact, str)]
     usable = {name: fact for name in annotations if isinstance(fact := facts[files[name]], AudioFacts)}
+    findings.warnings += [f"{spec}: {fact.warning}" for fact in usable.values() if fact.warning]
     _carry_over(annotations, usable)
     recordings = []
     for name, fact in usable.items():

@@ -1,11 +1,14 @@
 """Holding recordings out for validation, and keeping each recording within one split."""
 
 import hashlib
+import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import PurePosixPath
+from typing import NamedTuple
 
+from mtda_sb.data.audio.copies import find_copies
 from mtda_sb.data.names import without_suffix
 from mtda_sb.data.sources import Findings, Recording, Source
 from mtda_sb.errors import some
@@ -43,28 +46,49 @@ def hold_out(source: Source, share: float) -> Source | None:
     return Source(replace(source.spec, split="valid"), source.kind, valid)
 
 
-def _identities(source: Source, recording: Recording) -> Iterator[object]:
-    yield recording.facts.digest
-    if source.spec.name_space:
-        yield _global_name(source, recording.name)
+class Identity(NamedTuple):
+    """What a recording is known by, wherever it lies and whatever it is called there."""
+
+    keys: tuple[str, ...]  # its digest, and its name within a `name_space`
+    seconds: float = 0.0
+    sketch: bytes = b""
 
 
-def _global_name(source: Source, name: str) -> object:
-    return source.spec.name_space, without_suffix(PurePosixPath(name).name)
+def _global_names(source: Source, name: str) -> tuple[str, ...]:
+    stem = unicodedata.normalize("NFC", without_suffix(PurePosixPath(name).name))
+    return (f"{source.spec.name_space}/{stem}",) if source.spec.name_space else ()
+
+
+def identities(sources: Iterable[Source], with_missing: bool = False) -> list[Identity]:
+    found = []
+    for source in sources:
+        for recording in source.recordings:
+            keys = (recording.facts.digest, *_global_names(source, recording.name))
+            found.append(Identity(keys, recording.duration, recording.facts.sketch))
+        if with_missing:
+            found += [Identity(_global_names(source, name)) for name in source.missing]
+    return found
+
+
+def shared_recordings(source: Source, others: Sequence[Identity]) -> list[str]:
+    """The names of the source's recordings that are among `others`, or are a copy of one."""
+    own, taken = identities([source]), {key for other in others for key in other.keys}
+    shared = {position for position, each in enumerate(own) if not taken.isdisjoint(each.keys)}
+    shared.update(find_copies([(e.seconds, e.sketch) for e in own], [(e.seconds, e.sketch) for e in others]))
+    return sorted(source.recordings[position].name for position in shared)
 
 
 def remove_shared(sources: list[Source], protected: list[Source], findings: Findings) -> dict[str, list[str]]:
     """Drop from `sources` each recording that one of `protected` has too. Returns the names per source."""
-    taken = {key for source in protected for recording in source.recordings for key in _identities(source, recording)}
-    taken |= {_global_name(source, name) for source in protected if source.spec.name_space for name in source.missing}
+    taken = identities(protected, with_missing=True)
     removed = {}
     for source in sources:
-        shared = {r.name for r in source.recordings if not taken.isdisjoint(_identities(source, r))}
-        if shared:
-            source.recordings = [recording for recording in source.recordings if recording.name not in shared]
-            removed[str(source.spec)] = sorted(shared)
+        if shared := shared_recordings(source, taken):
+            names = set(shared)
+            source.recordings = [recording for recording in source.recordings if recording.name not in names]
+            removed[str(source.spec)] = shared
             findings.warnings.append(
                 f"{source.spec}: {len(shared)} recordings are also in {protected[0].spec.split} "
-                f"and are removed from {source.spec.split} ({some(sorted(shared))})."
+                f"and are removed from {source.spec.split} ({some(shared)})."
             )
     return removed

@@ -2,22 +2,20 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import torch
-from speechbrain.dataio import audio_io
 from speechbrain.dataio.dataset import DynamicItemDataset
 from torch import Tensor
 
-from mtda_sb.data.audio import Resampler, to_mono
+from mtda_sb.data.audio.reading import AudioFile, Resampler, read_samples
 from mtda_sb.data.corpus import Corpus
 from mtda_sb.data.sources import Recording, Source
 from mtda_sb.data.targets import frame_targets
 
 RESAMPLING_MARGIN = 0.02  # seconds read on each side, so that a window's ends are filtered like its middle
-SoftTargets = Mapping[Path, Callable[[np.ndarray], np.ndarray]]  # per recording: frame edges -> [frames, classes]
+SoftTargets = Mapping[AudioFile, Callable[[np.ndarray], np.ndarray]]  # per recording: frame edges -> [frames, classes]
 
 
 class Clock(Protocol):
@@ -77,17 +75,12 @@ class WindowDataset(DynamicItemDataset):
         return Batch(**self.pipeline.compute_outputs({"id": key, **self.data[key], "start": index[1]}))
 
     def read_window(self, recording: Recording, start: float) -> Tensor:
-        rate, length = recording.facts.sample_rate, self.frames * self.frame_samples
+        rate, length = recording.facts.layout.sample_rate, self.frames * self.frame_samples
         margin = 0.0 if rate == self.sample_rate else RESAMPLING_MARGIN
         before = min(margin, start)
-        audio, _ = audio_io.load(
-            str(recording.path),
-            channels_first=False,
-            dtype=torch.float32,
-            frame_offset=round((start - before) * rate),
-            num_frames=round((before + self.window_seconds + margin) * rate),
-        )
-        samples = Resampler(rate, self.sample_rate).push(to_mono(audio.numpy(), str(recording.path)), last=True)
+        first, count = round((start - before) * rate), round((before + self.window_seconds + margin) * rate)
+        samples = read_samples(recording.file, recording.facts.layout, first, count)
+        samples = Resampler(rate, self.sample_rate).push(samples, last=True)
         samples = samples[round(before * self.sample_rate) :][:length]
         return torch.from_numpy(np.pad(samples, (0, length - len(samples))))
 
@@ -107,7 +100,7 @@ class WindowDataset(DynamicItemDataset):
             tag_weight * (source.kind == "weak"),
             source.spec.consistency,
             self.groups.index((source.spec.domain, source.kind)),
-            self.distilled[recording.path](edges) if self.distilled else np.zeros((self.frames, 0)),
+            self.distilled[recording.file](edges) if self.distilled else np.zeros((self.frames, 0)),
         ]
         return [torch.as_tensor(value, dtype=torch.float32) for value in values]
 

@@ -13,6 +13,7 @@ from mtda_sb.decoding.scores import FrameScores
 
 Setting = Mapping[str, Any]  # such as {"kind": "median", "seconds": 0.448}
 KINDS: dict[str, Callable[..., Filter]] = {"none": lambda frame_seconds: Identity(), "median": Median, "boxes": Boxes}
+LONGEST_FILTER = 600  # seconds
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,11 @@ class Decoder:
     def __post_init__(self) -> None:
         if not len(self.classes) == len(self.settings) == len(self.thresholds):
             raise ValueError("a decoder needs one setting and one threshold per class")
+        if not all(0 <= threshold <= 1 for threshold in self.thresholds):
+            raise ValueError("a threshold must lie between 0 and 1")
+        for setting in self.settings:
+            if not all(0 <= setting.get(key, 0) <= LONGEST_FILTER for key in ("seconds", "patience")):
+                raise ValueError(f"a decoder's times must lie between 0 and {LONGEST_FILTER} s")
 
     def filters(self) -> list[Filter]:
         return [

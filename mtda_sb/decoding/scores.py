@@ -1,6 +1,5 @@
 """Scores over time, for one recording."""
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -32,7 +31,3 @@ class FrameScores:
         area = np.cumsum(self.values[first:stop] * np.diff(own)[:, None], axis=0, dtype=np.float64)
         at_edges = np.stack([np.interp(edges, own, np.append(0.0, column)) for column in area.T], 1)
         return np.diff(at_edges, axis=0) / np.maximum(np.diff(np.clip(edges, own[0], own[-1])), 1e-9)[:, None]
-
-    def per_segment(self, seconds: float, duration: float) -> "FrameScores":
-        edges = np.arange(math.ceil(round(duration / seconds, 6)) + 1) * float(seconds)
-        return FrameScores(np.round(self.between(edges), 9), edges)

@@ -23,14 +23,14 @@ class HeldOut:
         references = {source.name: Reference.from_source(source, corpus.aliases) for source in getattr(corpus, split)}
         self.references = {name: reference for name, reference in references.items() if reference.classes}
         self.sources = {source.name: source for source in getattr(corpus, split) if source.name in self.references}
-        self.recordings = {name: {r.name: r.path for r in source.recordings} for name, source in self.sources.items()}
+        self.recordings = {name: {r.name: r.file for r in source.recordings} for name, source in self.sources.items()}
         self._durations = event_durations(corpus.train)
         (self.default_decoder,) = self.decoders("adaptive_median").values()
 
     def decoders(self, family: str) -> dict[str, Decoder]:
         return candidate_decoders(family, self.corpus.classes, self.frame_seconds, self._durations)
 
-    def _main(self, decoder: Decoder, scores: Scores, reference: Reference) -> dict[str, float]:
+    def _main(self, decoder: Decoder, scores: Scores, reference: Reference) -> dict[str, float | None]:
         """The main metric, by its name."""
         scorer = Scorer(decode_all(decoder, scores), self.corpus.classes, reference)
         return {MAIN_METRIC[reference.kind]: scorer.main().overall}
@@ -41,8 +41,10 @@ class HeldOut:
             f"{name} {metric}": value
             for name, reference in self.references.items()
             for metric, value in self._main(self.default_decoder, scores[name], reference).items()
+            if value is not None
         }
-        return {"objective": fmean(values.values()), "loss": fmean(self._loss(n, scores[n]) for n in scores), **values}
+        objective = fmean(values.values()) if values else 0.0
+        return {"objective": objective, "loss": fmean(self._loss(n, scores[n]) for n in scores), **values}
 
     def _loss(self, name: str, scores: Scores) -> float:
         """Cross-entropy on the annotated classes: per frame, or on each recording's peak for clip tags."""

@@ -1,81 +1,121 @@
-"""PSDS's counts at every threshold, in memory that grows linearly with a recording's length.
+"""PSDS's counts at every threshold, in time and memory that grow linearly with frames, events and classes.
 
-sed_scores_eval holds a [thresholds, detections, events] array per class, which suits 10 s clips and
-exhausts the memory on a recording of minutes. This gives the same counts, in the form of its `deltas`.
+sed_scores_eval holds a [thresholds, detections, events] array for each recording and pair of classes, which suits ten
+classes on 10 s clips. This gives the same counts.
 """
 
 from collections.abc import Mapping
 
 import numpy as np
 
-Deltas = tuple[np.ndarray, dict[str, np.ndarray]]
-DECIMALS = 6  # sed_scores_eval's rounding of times
+from mtda_sb.evaluation.counts import Counts, at_or_above
+from mtda_sb.evaluation.timeline import Track, covered, cut_at_seconds, lengths, overlaps
 
 
-def _detections(scores: np.ndarray) -> tuple[np.ndarray, ...]:
-    """Every run of frames that some threshold detects: first frame, stop frame, the level at which it
-    appears as the threshold falls, and the level at which it grows into a longer run."""
-    runs = []
-    stack = [(0, -np.inf)]
-    for frame, score in enumerate([*scores.tolist(), -np.inf]):
-        first = frame
-        while stack[-1][1] > score:
-            first, level = stack.pop()
-            runs.append((first, frame, level, max(score, stack[-1][1])))
-        if stack[-1][1] < score:
-            stack.append((first, score))
-    starts, stops, appears, grows = np.array(runs).T
-    return starts.astype(int), stops.astype(int), appears, grows
+def _reaches(amount: np.ndarray, share: float, spans: np.ndarray) -> np.ndarray:
+    """Whether an amount of time is at least a share of its span, to the microsecond."""
+    return np.round(amount / 1000) >= np.round(share * lengths(spans) / 1000)
 
 
-def _overlap(onsets: np.ndarray, offsets: np.ndarray, events: np.ndarray) -> np.ndarray:
-    """The seconds of each stretch that lie within `events`, a sorted [count, 2] array."""
-    if not len(events):
-        return np.zeros(len(onsets))
-    before = np.append(0.0, np.cumsum(events[:, 1] - events[:, 0]))
-    knots, covered = events.ravel(), np.repeat(before, 2)[1:-1]
-    return np.round(np.interp(offsets, knots, covered) - np.interp(onsets, knots, covered), DECIMALS)
+def _nearest_lower(ranks: list[int]) -> tuple[np.ndarray, np.ndarray]:
+    """Per position: the nearest before it whose rank is not higher, and the nearest after it that is lower.
+
+    The first and the last rank are -1, which is below all others.
+    """
+    before, after, stack = [0] * len(ranks), [0] * len(ranks), [0]
+    for position, rank in enumerate(ranks):
+        while ranks[stack[-1]] > rank:
+            after[stack.pop()] = position
+        before[position] = stack[-1]
+        stack.append(position)
+    return np.array(before), np.array(after)
 
 
-def class_deltas(
-    scores: np.ndarray,
-    edges: np.ndarray,
-    events: np.ndarray,
-    others: Mapping[str, np.ndarray],
-    dtc_threshold: float,
-    gtc_threshold: float,
-    cttc_threshold: float | None = None,
-) -> Deltas:
-    """How true positives, false positives and cross-triggers change as the threshold falls past each score."""
-    starts, stops, appears, grows = _detections(scores)
-    onsets, offsets = edges[starts], edges[stops]
-    levels = np.unique(appears)
-    born, dies = np.searchsorted(levels, appears), np.where(np.isfinite(grows), np.searchsorted(levels, grows), -1)
+class Detections:
+    """Every detection that some threshold gives. As the threshold falls, each is `born` at the rank of its lowest
+    score, and lasts until it `grows` into its `parent`. One that has no parent grows at rank -1.
+    """
 
-    def counted(chosen: np.ndarray) -> np.ndarray:
-        ended = dies[chosen]
-        return np.bincount(born[chosen], minlength=len(levels)) - np.bincount(ended[ended >= 0], minlength=len(levels))
+    def __init__(self, track: Track) -> None:
+        self._track = track
+        levels, ranks = np.unique(track.scores, return_inverse=True)
+        self.levels = np.append(levels, np.inf)
 
-    def reaches(share: float, reference: np.ndarray) -> np.ndarray:
-        return _overlap(onsets, offsets, reference) >= np.round(share * (offsets - onsets), DECIMALS)
+        # Equal neighbours become one step, and a rank of -1 stands wherever the frames break off.
+        frames = track.frames
+        breaks = np.append(True, frames[1:, 0] != frames[:-1, 1])
+        firsts = np.flatnonzero(breaks | (np.diff(ranks, prepend=-1) != 0))
+        steps = np.column_stack([frames[firsts, 0], frames[np.append(firsts[1:], len(frames)) - 1, 1]])
+        gaps = np.append(np.flatnonzero(breaks[firsts]), len(firsts))
+        ranks, steps = np.insert(ranks[firsts], gaps, -1), np.insert(steps, gaps, 0, axis=0)
+        before, after = _nearest_lower(ranks.tolist())
 
-    relevant = reaches(dtc_threshold, events)
-    hits = np.zeros(len(levels))
-    good_on, good_off, good_born, good_dies = onsets[relevant], offsets[relevant], born[relevant], dies[relevant]
-    for onset, offset in events:
-        near = np.flatnonzero((good_on < offset) & (good_off > onset))
-        shared = np.minimum(good_off[near], offset) - np.maximum(good_on[near], onset)
-        steps, inverse = np.unique(np.concatenate([good_born[near], good_dies[near]]), return_inverse=True)
-        covered = np.cumsum(np.bincount(inverse, np.concatenate([shared, -shared]))[::-1])
-        found = np.round(covered, DECIMALS) >= np.round(gtc_threshold * (offset - onset), DECIMALS)
-        change = np.diff(found.astype(int), prepend=0)[::-1]
-        hits[steps[steps >= 0]] += change[steps >= 0]
-    counts = {"tps": hits, "fps": counted(~relevant)}
-    if cttc_threshold is None:
-        counts["cts"] = np.zeros(len(levels))
-    else:
-        counts |= {
-            f"cts\\{name}": counted(~relevant & reaches(cttc_threshold, times)) for name, times in others.items()
-        }
-    changed = np.any(list(counts.values()), axis=0)
-    return levels[changed], {name: values[changed].astype(float) for name, values in counts.items()}
+        # The steps of equal rank within one detection share their `after`. The first of them stands for it.
+        real = np.flatnonzero(ranks >= 0)
+        leaders = real[ranks[before[real]] < ranks[real]]
+        keys = after * len(self.levels) + ranks
+        leaders = leaders[np.argsort(keys[leaders])]
+        detection_of = np.full(len(ranks), -1)
+        detection_of[real] = np.searchsorted(keys[leaders], keys[real])
+        left, right = before[leaders], after[leaders]
+        neighbour = np.where(ranks[left] > ranks[right], left, right)
+
+        self.spans = np.column_stack([steps[left + 1, 0], steps[right - 1, 1]])
+        self.born, self.grows, self.parent = ranks[leaders], ranks[neighbour], detection_of[neighbour]
+        self._steps, self._owners = steps[real], detection_of[real]
+        self._labelled = covered(self.spans, track.events)
+
+    def are_false(self, dtc: float) -> np.ndarray:
+        return ~_reaches(self._labelled, dtc, self.spans)
+
+    def total(self, weights: np.ndarray) -> np.ndarray:
+        """Per level, the sum of the weights of the detections that exist at it."""
+        return at_or_above(self.born, weights, len(self.levels)) - at_or_above(self.grows, weights, len(self.levels))
+
+    def counts(self, dtc: float, gtc: float) -> Counts:
+        false = self.are_false(dtc)
+        return Counts(self.levels, self._hits(~false, gtc), self.total(false), len(self._track.events))
+
+    def _hits(self, relevant: np.ndarray, gtc: float) -> np.ndarray:
+        """Per level, the events that relevant detections cover by at least `gtc`.
+
+        The relevant time changes in two ways as the threshold falls. A relevant detection adds its own steps when it
+        is born. And a detection's whole span is added or taken away if its parent's relevance differs from its own.
+        """
+        events, own = self._track.events, relevant[self._owners]
+        flips = np.flatnonzero((self.parent >= 0) & (relevant[self.parent] != relevant))
+        spans = np.concatenate([self._steps[own], self.spans[flips]])
+        ranks = np.concatenate([self.born[self._owners[own]], self.grows[flips]])
+        signs = np.concatenate([np.ones(own.sum(), np.int64), np.where(relevant[flips], -1, 1)])
+        changes, event, shared = overlaps(spans, events)
+        if not len(event):
+            return np.zeros(len(self.levels))
+
+        order = np.lexsort((-ranks[changes], event))
+        event, rank, amount = event[order], ranks[changes][order], (signs[changes] * lengths(shared))[order]
+        is_first = np.append(True, event[1:] != event[:-1])
+        running = np.cumsum(amount)
+        coverage = running - (running - amount)[is_first][np.cumsum(is_first) - 1]
+        found = _reaches(coverage, gtc, events[event]).astype(np.int64)
+        return at_or_above(rank, found - np.where(is_first, 0, np.roll(found, 1)), len(self.levels))
+
+
+class CrossTriggers:
+    """The events of all classes, to look up which of them a false alarm lies on."""
+
+    def __init__(self, events: Mapping[str, np.ndarray]) -> None:
+        self._index = {name: index for index, name in enumerate(events)}
+        self._time = np.array([lengths(own).sum() for own in events.values()])
+        classes = np.repeat(np.arange(len(events)), [len(own) for own in events.values()])
+        pieces, origins = cut_at_seconds(np.concatenate(list(events.values())))  # short pieces keep the search short
+        order = np.argsort(pieces[:, 0])
+        self._pieces, self._classes = pieces[order], classes[origins[order]]
+
+    def rates(self, label: str, spans: np.ndarray, cttc: float) -> np.ndarray:
+        """What each span adds to the cross-triggers per nanosecond of labelled time, averaged over other classes."""
+        count = len(self._index)
+        rows, pieces, shared = overlaps(spans, self._pieces)
+        pairs, pair_of = np.unique(rows * count + self._classes[pieces], return_inverse=True)
+        rows, classes = np.divmod(pairs, count)
+        triggers = _reaches(np.bincount(pair_of, lengths(shared)), cttc, spans[rows]) & (classes != self._index[label])
+        return np.bincount(rows, triggers / self._time[classes], len(spans)) / max(count - 1, 1)

@@ -1,6 +1,8 @@
 """The worst misses and false alarms of a detector."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +10,7 @@ import numpy as np
 from mtda_sb.data.labels import Event
 from mtda_sb.decoding.scores import FrameScores
 from mtda_sb.evaluation.reference import Reference
+from mtda_sb.evaluation.timeline import covered, lengths, nanoseconds
 
 
 class Mistake(NamedTuple):
@@ -15,9 +18,17 @@ class Mistake(NamedTuple):
     event: Event  # its confidence is the peak score within it
 
 
-def _mostly_outside(event: Event, others: Sequence[Event]) -> bool:
-    shared = (min(event.offset, o.offset) - max(event.onset, o.onset) for o in others if o.label == event.label)
-    return sum(max(seconds, 0) for seconds in shared) < (event.offset - event.onset) / 2
+def _mostly_outside(events: Sequence[Event], others: Sequence[Event]) -> list[Event]:
+    """The events that others of their class cover by less than half. Those of one class do not overlap."""
+    by_class: dict[str, tuple[list[Event], list[Event]]] = defaultdict(lambda: ([], []))
+    for side, own in enumerate((events, others)):
+        for event in own:
+            by_class[event.label][side].append(event)
+    outside: list[Event] = []
+    for own, cover in by_class.values():
+        spans, cover_spans = (nanoseconds([e[:2] for e in each]).reshape(-1, 2) for each in (own, sorted(cover)))
+        outside += compress(own, 2 * covered(spans, cover_spans) < lengths(spans))
+    return outside
 
 
 def worst_mistakes(
@@ -30,14 +41,11 @@ def worst_mistakes(
     """The least suspected misses, and the most confident false alarms. Either is under half covered."""
     misses, alarms = [], []
     for name, labelled in reference.events.items():
-        for event in labelled:
-            if _mostly_outside(event, detected[name]):
-                first, stop = np.searchsorted(scores[name].edges, event[:2])
-                peak = scores[name].values[max(first - 1, 0) : stop, classes.index(event.label)].max(initial=0)
-                misses.append(Mistake(name, event._replace(confidence=float(peak))))
-        alarms += [
-            Mistake(name, e) for e in detected[name] if e.label in reference.wanted and _mostly_outside(e, labelled)
-        ]
+        for event in _mostly_outside(labelled, detected[name]):
+            first, stop = np.searchsorted(scores[name].edges, event[:2])
+            peak = scores[name].values[max(first - 1, 0) : stop, classes.index(event.label)].max(initial=0)
+            misses.append(Mistake(name, event._replace(confidence=float(peak))))
+        alarms += [Mistake(name, e) for e in _mostly_outside(detected[name], labelled) if e.label in reference.wanted]
     misses.sort(key=lambda mistake: mistake.event.confidence)
     alarms.sort(key=lambda mistake: -mistake.event.confidence)
     return misses[:count], alarms[:count]

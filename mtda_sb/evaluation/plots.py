@@ -1,6 +1,8 @@
 """Pictures. Class and file names are drawn as they are, never as TeX."""
 
+import hashlib
 import io
+import math
 import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -12,13 +14,15 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
-from mtda_sb.data.audio import open_audio
+from mtda_sb.data.audio.audit import facts_of
+from mtda_sb.data.audio.reading import AudioFile, read_samples
 from mtda_sb.data.labels import Event
 from mtda_sb.decoding.scores import FrameScores
 from mtda_sb.files import new_file
 
 plain_text = matplotlib.rc_context({"text.parse_math": False, "font.size": 9})
 COLUMNS = 1200
+SECONDS_AT_ONCE = 30
 TOP_HERTZ = 8000
 MOST_CLASSES = 12
 DETECTED, LABELLED, SCORE = "#e8890c", "#1b7f3b", "#24507a"
@@ -31,26 +35,33 @@ def png(figure: Figure) -> bytes:
     return buffer.getvalue()
 
 
+def _seal(content: bytes) -> bytes:
+    return b"mtda-sb " + hashlib.sha256(content).hexdigest().encode()
+
+
 def save_figure(figure: Figure, path: Path) -> None:
+    """Viewers ignore what follows a PNG's end, and editors drop it. So a seal there marks a picture as unchanged."""
+    content = png(figure)
     with new_file(path) as partial:
-        partial.write_bytes(png(figure))
+        partial.write_bytes(content + _seal(content))
 
 
-def _draw_spectrogram(axes: Axes, path: Path, start: float, end: float) -> None:
-    """Of a long stretch, only the samples under each column of pixels are read."""
-    with open_audio(path) as file:
-        rate = file.samplerate
-        size = round(rate * min(0.032, (end - start) / 200)) + 2
-        firsts = np.clip(np.linspace(start * rate, end * rate, COLUMNS) - size / 2, 0, file.frames).astype(int)
-        if end - start <= 120:
-            file.seek(firsts[0])
-            samples = file.read(firsts[-1] - firsts[0] + size, always_2d=True, fill_value=0).mean(1)
-            frames = samples[(firsts - firsts[0])[:, None] + np.arange(size)]
-        else:
-            frames = np.zeros((COLUMNS, size))
-            for column, first in enumerate(firsts):
-                file.seek(first)
-                frames[column] = file.read(size, always_2d=True, fill_value=0).mean(1)
+def is_own_figure(path: Path) -> bool:
+    content, length = path.read_bytes(), len(_seal(b""))
+    return content[-length:] == _seal(content[:-length])
+
+
+def _draw_spectrogram(axes: Axes, file: AudioFile, start: float, end: float) -> None:
+    layout = facts_of(file).layout
+    rate = layout.sample_rate
+    size = round(rate * min(0.032, (end - start) / 200)) + 2
+    firsts = np.clip(np.linspace(start * rate, end * rate, COLUMNS) - size / 2, 0, layout.frames).astype(int)
+    parts = []
+    for group in np.array_split(firsts, min(math.ceil((end - start) / SECONDS_AT_ONCE), COLUMNS)):
+        count = int(group[-1] - group[0] + size)
+        samples = read_samples(file, layout, int(group[0]), count)
+        parts.append(np.pad(samples, (0, count - len(samples)))[(group - group[0])[:, None] + np.arange(size)])
+    frames = np.concatenate(parts)
     top = min(TOP_HERTZ, rate / 2)
     spectrum = np.abs(np.fft.rfft(frames * np.hanning(size)))[:, : round(top / rate * size) + 1]
     decibels = 20 * np.log10(spectrum.T + 1e-6)
@@ -61,7 +72,7 @@ def _draw_spectrogram(axes: Axes, path: Path, start: float, end: float) -> None:
 
 @plain_text
 def recording_figure(
-    path: Path,
+    file: AudioFile,
     title: str,
     scores: FrameScores,
     classes: Mapping[str, int],
@@ -76,7 +87,7 @@ def recording_figure(
     shown = sorted(ranked[:MOST_CLASSES])
     figure = Figure((10, 2.4 + 0.42 * len(shown)), layout="constrained")
     rows = figure.subplots(1 + len(shown), sharex=True, height_ratios=[4.5] + [1] * len(shown), squeeze=False)[:, 0]
-    _draw_spectrogram(rows[0], path, start, end)
+    _draw_spectrogram(rows[0], file, start, end)
     rows[0].set_title(title, loc="left")
     first, stop = np.searchsorted(scores.edges[:-1], [start - 1e-9, end])
     firsts = np.arange(max(first - 1, 0), stop, max(1, (stop - first) // (2 * COLUMNS)))
@@ -118,24 +129,26 @@ def learning_figure(history: Sequence[Mapping[str, Any]]) -> Figure:
 def curves_figure(psd_roc: Mapping[str, Sequence[np.ndarray]], roc: Mapping[str, Sequence[np.ndarray]]) -> Figure:
     figure = Figure((10, 3.4), layout="constrained")
     left, right = figure.subplots(1, 2)
+    lines, colours = [], {name: f"C{index}" for index, name in enumerate(psd_roc)}
     for axes, curves, limit in ((left, psd_roc, 100), (right, roc, 0.1)):
-        lines = [
-            axes.step(np.append(x, max(limit, x[-1])), np.append(y, y[-1]), where="post")[0] for x, y in curves.values()
+        lines += [
+            axes.step(np.append(x, max(limit, x[-1])), np.append(y, y[-1]), where="post", color=colours[name])[0]
+            for name, (x, y) in curves.items()
         ]
         axes.set(xlim=(0, limit), ylim=(0, 1.02), ylabel="true positive rate")
     left.set(title="PSD-ROC (PSDS1)", xlabel="false positives per hour")
     right.set(title="ROC on seconds (mpAUC)", xlabel="false positive rate")
-    if len(roc) <= MOST_CLASSES:
-        figure.legend(lines, list(roc), loc="outside right center", frameon=False)
+    if len(psd_roc) <= MOST_CLASSES:
+        figure.legend(lines[: len(psd_roc)], list(psd_roc), loc="outside right center", frameon=False)
     return figure
 
 
 @plain_text
-def adapter_figure(path: Path, start: float, end: float, maps: Mapping[str, np.ndarray]) -> Figure:
+def adapter_figure(file: AudioFile, start: float, end: float, maps: Mapping[str, np.ndarray]) -> Figure:
     """The paper's figure 3: the spectrogram above the size of each adapter's output."""
     figure = Figure((10, 1.7 * (1 + len(maps))), layout="constrained")
     rows = figure.subplots(1 + len(maps), sharex=True)
-    _draw_spectrogram(rows[0], path, start, end)
+    _draw_spectrogram(rows[0], file, start, end)
     for axes, (title, values) in zip(rows[1:], maps.items(), strict=True):
         axes.imshow(values, origin="lower", aspect="auto", extent=(start, end, 0, len(values)))
         axes.set(title=title, ylabel="mel band")

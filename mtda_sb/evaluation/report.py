@@ -10,14 +10,15 @@ import jinja2
 import soundfile
 from matplotlib.figure import Figure
 
-from mtda_sb.data.audio import read_audio
+from mtda_sb.data.audio.audit import facts_of
+from mtda_sb.data.audio.reading import AudioFile, read_excerpt
 from mtda_sb.data.labels import Event
 from mtda_sb.decoding.decoder import Decoder
 from mtda_sb.evaluation import plots
 from mtda_sb.evaluation.held_out import HeldOut
 from mtda_sb.evaluation.metrics import Scorer, Scores
 from mtda_sb.evaluation.mistakes import Mistake, worst_mistakes
-from mtda_sb.evaluation.tables import class_rows, summary_rows
+from mtda_sb.evaluation.tables import class_rows, left_out, summary_rows
 from mtda_sb.evaluation.tuning import decode_all
 from mtda_sb.files import write_text
 from mtda_sb.text_tables import cell
@@ -36,15 +37,16 @@ def _picture(figure: Figure) -> str:
 
 
 def _example(
-    mistake: Mistake, path: Path, scores: Scores, column: int, detected: Sequence[Event], labelled: Sequence[Event]
+    mistake: Mistake, file: AudioFile, scores: Scores, column: int, detected: Sequence[Event], labelled: Sequence[Event]
 ) -> dict[str, Any]:
     event, own = mistake.event, scores[mistake.recording]
     margin = min(1.5, max(0.4, event.offset - event.onset))
     start = max(0.0, event.onset - margin)
     span = start, min(own.duration, event.offset + margin, start + LONGEST_EXCERPT)
     audio = io.BytesIO()
-    soundfile.write(audio, read_audio(path, EXCERPT_RATE, *span).clip(-1, 1), EXCERPT_RATE, "PCM_16", format="WAV")
-    figure = plots.recording_figure(path, mistake.recording, own, {event.label: column}, detected, labelled, span)
+    samples = read_excerpt(file, facts_of(file).layout, EXCERPT_RATE, *span)
+    soundfile.write(audio, samples.clip(-1, 1), EXCERPT_RATE, "PCM_16", format="WAV")
+    figure = plots.recording_figure(file, mistake.recording, own, {event.label: column}, detected, labelled, span)
     return {"mistake": mistake, "picture": _picture(figure), "audio": _inline("audio/wav", audio.getvalue())}
 
 
@@ -53,7 +55,7 @@ def _section(name: str, held_out: HeldOut, raw: Scores, decoder: Decoder, values
     section = {
         "title": f"{held_out.split}/{name}",
         "table": class_rows(values),
-        "left_out": values["classes_without_events"],
+        "left_out": left_out(values),
     }
     if reference.kind == "weak":
         return section

@@ -1,13 +1,18 @@
 """Score files as sed_scores_eval reads them, and the scoring of a folder of them."""
 
 import logging
+import math
+from array import array
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from itertools import chain
+from operator import itemgetter
 from pathlib import Path
 
 import numpy as np
 
-from mtda_sb.data.audio import duration_of, find_audio
+from mtda_sb.data.audio.audit import audit
+from mtda_sb.data.audio.reading import AudioFile, find_audio
 from mtda_sb.data.labels import Event, fit_to_duration, with_aliases
 from mtda_sb.data.names import NameIndex, without_suffix
 from mtda_sb.data.readers import read_labels
@@ -44,6 +49,13 @@ def write_score_folder(folder: Path, scores: Mapping[str, FrameScores], classes:
         write_scores(folder / f"{stem}.tsv", scores[name], classes)
 
 
+def _numbers(table: Table, line: int, cells: Sequence[str]) -> list[float]:
+    with suppress(ValueError):  # a row as programs write it is read in one call
+        if math.isfinite(sum(row := list(map(float, cells)))):
+            return row
+    return [table.number(cell, line, "value") for cell in cells]
+
+
 def read_scores(path: Path) -> tuple[FrameScores, list[str]]:
     table = Table(path)
     table.find_header(["onset", "offset"])
@@ -54,15 +66,29 @@ def read_scores(path: Path) -> tuple[FrameScores, list[str]]:
     columns = [index for index, title in enumerate(header) if title and index not in times]
     classes = [table.header[index] for index in columns]
     problems: list[str] = []
-    rows = [[table.number(cells[i], line, "value") for i in times + columns] for line, cells in table.rows(problems)]
+    numbers, wanted = array("d"), itemgetter(*times, *columns)
+    for line, cells in table.rows(problems):
+        numbers.extend(_numbers(table, line, wanted(cells)))
     raise_any(problems)
-    if not rows or not classes or len(set(classes)) < len(classes):
+    if not numbers or not classes or len(set(classes)) < len(classes):
         raise UserError(f"{path} needs at least one row of scores, and one column for each class.")
-    values = np.array(sorted(rows))
+    values = np.frombuffer(numbers).reshape(-1, 2 + len(columns))
+    values = values[np.argsort(values[:, 0])]
     edges = np.append(values[:, 0], values[-1, 1])
     if (gaps := (np.abs(values[:, 1] - edges[1:]) > 1e-4) | (np.diff(edges) <= 0)).any():
         raise UserError(f"{path}: the frame at {edges[gaps.argmax()]:g} s must end where the next one begins.")
     return FrameScores(values[:, 2:], edges), classes
+
+
+def is_score_file(path: Path, classes: Sequence[str], frame_seconds: float) -> bool:
+    """Whether a model with these classes and frames wrote the file. A table of only noughts and ones is labels."""
+    try:
+        scores, own_classes = read_scores(path)
+    except UserError:
+        return False
+    frames = FrameScores.regular(scores.values, frame_seconds, scores.duration)
+    are_labels = scores.values.any() and np.isin(scores.values, (0, 1)).all()
+    return own_classes == list(classes) and np.array_equal(scores.edges, frames.edges) and not are_labels
 
 
 def load_for_evaluation(
@@ -130,7 +156,8 @@ def _read_all(files: Mapping[str, Path]) -> tuple[dict[str, FrameScores], list[s
         classes = classes or own
         if set(own) != set(classes):
             raise UserError(f"{file} differs from the other score files in {some(sorted({*own} ^ {*classes}))}.")
-        scores[name] = FrameScores(each.values[:, [own.index(label) for label in classes]], each.edges)
+        column = {label: index for index, label in enumerate(own)}
+        scores[name] = FrameScores(each.values[:, [column[label] for label in classes]], each.edges)
     return scores, classes
 
 
@@ -141,4 +168,7 @@ def _durations(names: Sequence[str], table: Path | None, audio_folder: Path | No
     if lacking := [name for name, match in found.items() if match is None]:
         raise UserError(f"{table or audio_folder} gives no duration for {len(lacking)} recordings ({some(lacking)}).")
     entries = {name: known[match] for name, match in found.items() if match is not None}
-    return {name: duration_of(entry) if isinstance(entry, Path) else entry for name, entry in entries.items()}
+    facts = audit(AudioFile(entry, allow_truncated=True) for entry in entries.values() if isinstance(entry, Path))
+    raise_any([fact for fact in facts.values() if isinstance(fact, str)])
+    decoded = {file.path: fact.duration for file, fact in facts.items() if not isinstance(fact, str)}
+    return {name: decoded[entry] if isinstance(entry, Path) else entry for name, entry in entries.items()}

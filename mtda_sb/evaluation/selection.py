@@ -30,8 +30,9 @@ def class_scores(candidate: Candidate, classes: Sequence[str], references: Mappi
     values: dict[str, list[float]] = {}
     for source, reference in references.items():
         if reference.classes:
-            for name, value in Scorer(candidate(source), classes, reference).main().per_class.items():
-                values.setdefault(name, []).append(value)
+            per_class = Scorer(candidate(source), classes, reference).main().per_class
+            for name in reference.classes:  # where the metric is undefined, all candidates tie
+                values.setdefault(name, []).append(per_class.get(name, 0.0))
     return {name: fmean(found) for name, found in values.items()}
 
 

@@ -33,6 +33,15 @@ def summary_rows(results: Mapping[str, Any]) -> Rows:
     return metric_rows("source", scores)
 
 
+def left_out(values: Mapping[str, Any]) -> list[str]:
+    """A sentence for each reason why a source's means leave classes out."""
+    reasons = {
+        "classes_without_events": "Left out, because they do not occur",
+        "classes_without_negatives": "Left out of mpAUC, because they sound in every second",
+    }
+    return [f"{reason}: {', '.join(values[key])}." for key, reason in reasons.items() if values.get(key)]
+
+
 def class_rows(values: Mapping[str, Any]) -> Rows:
     header, rows = metric_rows("class", values["per_class"])
     return header, [*rows, ["(all)", *(values[key] for key in TITLES if key in values)]]

@@ -74,7 +74,7 @@ def tune_decoder(
     for sources, group in judges(references).items():
         curves = [
             Scorer(decoded(decoder, source), first.classes, references[source].about(group)).f1_curves(
-                F1_KIND[references[source].kind], np.tile(THRESHOLDS, (len(group), 1))
+                F1_KIND[references[source].kind], THRESHOLDS
             )
             for source in sources
         ]

@@ -10,6 +10,7 @@ from typing import Any
 import yaml
 from torch import nn
 
+from mtda_sb import migrations
 from mtda_sb.data.plain_yaml import compose
 from mtda_sb.errors import UserError
 from mtda_sb.files import MIB, read_text
@@ -56,7 +57,7 @@ def dump(document: dict[str, Any]) -> str:
 
 
 def load(path: Path, trust: bool) -> Any:
-    """Read the file into plain values, partials and blueprints. No class is called."""
+    """Read the file, in the current format, into plain values, partials and blueprints. No class is called."""
 
     def locate(name: str) -> Any:
         target = pydoc.locate(name) if trust or SAFE_NAME.fullmatch(name) else None
@@ -86,7 +87,12 @@ def load(path: Path, trust: bool) -> Any:
 
     Loader.add_multi_constructor("!", construct)
     node = compose(read_text(path, 16 * MIB), path)
+    fields = {str(key.value): value for key, value in node.value} if isinstance(node, yaml.MappingNode) else {}
+    if node is None or "format_version" not in fields:
+        raise UserError(f"{path} is not an mtda-sb model.")
     try:
-        return node and Loader("").construct_document(node)
-    except yaml.YAMLError as error:
+        version = migrations.check_version(Loader("").construct_document(fields["format_version"]), path)
+        migrations.upgrade_model(node, version)
+        return Loader("").construct_document(node)
+    except (yaml.YAMLError, ValueError) as error:
         raise UserError(f"{path} was not opened: {' '.join(str(error).split())}") from None

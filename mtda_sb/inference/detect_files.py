@@ -2,25 +2,25 @@
 
 import logging
 import os
-import re
 import sys
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
-from mtda_sb.data.audio import find_audio
+from mtda_sb.data.audio.reading import AudioFile, find_audio
 from mtda_sb.data.labels import Event
-from mtda_sb.data.names import AUDIO_SUFFIXES, READABLE_SUFFIXES
+from mtda_sb.data.names import AUDIO_SUFFIXES
 from mtda_sb.data.readers import read_labels
 from mtda_sb.data.sources import match_labels
 from mtda_sb.data.tables import format_rows, raise_any
 from mtda_sb.errors import UserError, some
-from mtda_sb.evaluation.score_files import file_stems, write_scores
-from mtda_sb.files import write_text
+from mtda_sb.evaluation.score_files import file_stems, is_score_file, write_scores
+from mtda_sb.files import new_file
 from mtda_sb.inference.detections import Detection, detect_each
 from mtda_sb.inference.detector import SoundEventDetector
-from mtda_sb.inference.journal import Journal
-from mtda_sb.inference.outputs import HEADER, RECORDING_FORMATS, TABLE_FORMATS, event_row
+from mtda_sb.inference.journal import Journal, refuse_to_replace
+from mtda_sb.inference.outputs import HEADER, RECORDING_FORMATS, TABLE_FORMATS, choose_format, event_row
 from mtda_sb.inference.pipeline import with_progress
 from mtda_sb.nnet.weights import weights_hash
 
@@ -38,6 +38,8 @@ class DetectOptions:
     threshold: float | None = None
     skip_finished: bool = False
     overwrite: bool = False
+    channel: int | None = None
+    allow_truncated: bool = False
 
 
 def name_recordings(inputs: Sequence[Path]) -> dict[str, Path]:
@@ -46,7 +48,7 @@ def name_recordings(inputs: Sequence[Path]) -> dict[str, Path]:
     for given in inputs:
         found = find_audio(given) if given.is_dir() else {given.name: given}
         if not found:
-            raise UserError(f"{given} holds no audio files ({', '.join(READABLE_SUFFIXES)}).")
+            raise UserError(f"{given} holds no audio files ({some(AUDIO_SUFFIXES, 6)}).")
         named |= {Path(os.path.abspath(path)): name for name, path in found.items()}
     if len(set(named.values())) < len(named):
         common = os.path.commonpath(list(named))
@@ -62,8 +64,7 @@ class DetectJob:
         self.classes, self.decoder = detector.choose(options.classes, options.threshold)
         self.recordings = name_recordings(inputs)
         self.stems = file_stems(list(self.recordings))
-        suffix = options.output.suffix.lower()[1:] if options.output else ""
-        self.format = options.format or (suffix if suffix in (*TABLE_FORMATS, "jams") else "tsv")
+        self.format = choose_format(options.format, options.output)
         self.reference = self._read_reference()
         self.label_files = self._plan_label_files()
         self._check_output()
@@ -103,16 +104,24 @@ class DetectJob:
             raise UserError(
                 f"Already there: {some(existing)}. Pass --skip_finished to keep, or --overwrite to replace."
             )
-        foreign = [path for name in self.recordings if _holds_other_text(path := self._extras(name).get(".tsv"))]
-        foreign += [output] if output and not self.label_files and not Journal.may_replace(output) else []
-        if foreign and not options.overwrite:
-            raise UserError(
-                f"{some(foreign)} may hold labels: detect did not write it, or it has been changed. "
-                "Choose another place, or pass --overwrite."
-            )
+        extras = [path for name in self.recordings for path in self._extras(name).values()]
+        if output in extras:
+            raise UserError(f"--output {output} is also a score file of --scores. Choose another name.")
+        if not options.overwrite:
+            refuse_to_replace([path for path in extras if path.exists() and not self._is_own_extra(path)])
         for folder in (options.scores, options.plot, output and output.parent):
             if folder is not None:
                 folder.mkdir(parents=True, exist_ok=True)
+
+    def _is_own_extra(self, path: Path) -> bool:
+        if path.suffix == ".tsv":
+            return is_score_file(path, self.decoder.classes, self.decoder.frame_seconds)
+        from mtda_sb.evaluation.plots import is_own_figure
+
+        return is_own_figure(path)
+
+    def _file(self, name: str) -> AudioFile:
+        return AudioFile(self.recordings[name], self.options.channel, self.options.allow_truncated)
 
     def _extras(self, name: str) -> dict[str, Path]:
         folders = {".tsv": self.options.scores, ".png": self.options.plot}
@@ -121,15 +130,22 @@ class DetectJob:
     def run(self) -> int:
         """Returns the number of recordings that could not be read."""
         options, journal = self.options, None
-        done: dict[str, Detection] = {}
+        with ExitStack() as stack:
+            if options.output is not None and not self.label_files:
+                settings = [weights_hash(self.detector.state_dict()), self.decoder, sorted(self.classes)]
+                job = repr((*settings, *([options.channel] if options.channel else [])))
+                journal = stack.enter_context(Journal(options.output, job, self.recordings, options.overwrite))
+                if options.skip_finished:
+                    journal.resume()
+            return self._detect(journal)
+
+    def _detect(self, journal: Journal | None) -> int:
+        options = self.options
+        done = journal.finished if journal else {}
         kept = {name for name, path in self.label_files.items() if options.skip_finished and path.exists()}
-        if options.output is not None and not self.label_files:
-            job = repr((weights_hash(self.detector.state_dict()), self.decoder, sorted(self.classes)))
-            journal = Journal(options.output, job, self.recordings, options.skip_finished)
-            done = journal.finished
         todo = {
-            name: path
-            for name, path in self.recordings.items()
+            name: self._file(name)
+            for name in self.recordings
             if not ((name in done or name in kept) and all(extra.exists() for extra in self._extras(name).values()))
         }
         if len(todo) < len(self.recordings):
@@ -151,13 +167,15 @@ class DetectJob:
                 done[found.name] = Detection(found.name, found.duration, found.events)
             elif found.name not in kept:
                 text = RECORDING_FORMATS[self.format][1](found, self.detector.sample_rate)
-                _emit(self.label_files.get(found.name), text)
+                _emit(self.label_files.get(found.name), text.encode(errors="backslashreplace"))
             if journal is not None:
                 journal.add(found)
         if self.format in TABLE_FORMATS and not separator and done:
-            _emit(options.output, TABLE_FORMATS[self.format](done[name] for name in sorted(done)))
-        if journal is not None and done:
-            journal.seal()
+            table = TABLE_FORMATS[self.format](done[name] for name in sorted(done))
+            if journal is None:
+                _emit(None, table)
+            else:
+                journal.write_table(table, complete=not failures)
         return failures
 
     def _write_extras(self, found: Detection) -> None:
@@ -170,23 +188,15 @@ class DetectJob:
             from mtda_sb.evaluation.plots import recording_figure, save_figure
 
             classes = {name: index for index, name in enumerate(self.decoder.classes) if name in self.classes}
-            path, reference = self.recordings[found.name], self.reference.get(found.name)
+            file, reference = self._file(found.name), self.reference.get(found.name)
             save_figure(
-                recording_figure(path, found.name, found.scores, classes, found.events, reference), extras[".png"]
+                recording_figure(file, found.name, found.scores, classes, found.events, reference), extras[".png"]
             )
 
 
-def _holds_other_text(path: Path | None) -> bool:
-    """Whether a file stands where scores are to go, and is not a score file."""
-    if path is None or not path.exists():
-        return False
-    with path.open(encoding="utf-8", errors="replace") as file:
-        header, row = file.readline(), file.readline()
-    return not (header.startswith("onset\toffset\t") and re.fullmatch(r"[\d.e+\-\t]+\n", row))
-
-
-def _emit(path: Path | None, text: str) -> None:
+def _emit(path: Path | None, content: bytes) -> None:
     if path is None:
-        sys.stdout.write(text)
+        sys.stdout.write(content.decode())
     else:
-        write_text(path, text)
+        with new_file(path) as partial:
+            partial.write_bytes(content)

@@ -13,17 +13,19 @@ from speechbrain.inference.interfaces import Pretrained
 from speechbrain.utils.fetching import FetchConfig, fetch
 from torch import Tensor
 
-from mtda_sb.data.audio import read_audio, to_mono
+from mtda_sb.data.audio.channels import Mixer
+from mtda_sb.data.audio.reading import AudioFile, check_sample_rate, read_audio
 from mtda_sb.data.labels import Event
 from mtda_sb.decoding.decoder import Decoder
 from mtda_sb.decoding.scores import FrameScores
 from mtda_sb.errors import UserError, suggest
 from mtda_sb.inference.detections import detect_each
 from mtda_sb.inference.model_folder import HPARAMS_FILE, WEIGHTS_FILE, StoredModel, find_model, load_model
-from mtda_sb.inference.pipeline import Pipeline, Samples
+from mtda_sb.inference.pipeline import Audio, Pipeline, Samples
 from mtda_sb.inference.stream import LiveDetector
 
 Threshold = float | Mapping[str, float] | None
+AudioPath = str | Path | AudioFile
 HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 
 
@@ -32,6 +34,14 @@ def check_device(device: str | None) -> None:
         torch.zeros(1, device=device)
     except (RuntimeError, AssertionError) as error:
         raise UserError(f"The device {device!r} cannot be used ({str(error).splitlines()[0]}). Try cpu.") from None
+
+
+def _as_file(path: AudioPath) -> AudioFile:
+    return path._replace(path=Path(path.path)) if isinstance(path, AudioFile) else AudioFile(Path(path))
+
+
+def _file(path: AudioPath) -> dict[str, AudioFile]:
+    return {str(_as_file(path).path): _as_file(path)}
 
 
 def _model_folder(source: str | Path, hparams_file: str, fetch_config: FetchConfig) -> Path:
@@ -63,7 +73,7 @@ class SoundEventDetector(Pretrained):
         check_device(run_opts.get("device") if run_opts else None)
         super().__init__({"model": stored.network}, {}, run_opts, freeze_params)
         self.decoder = stored.decoder
-        self.pipeline = Pipeline(lambda wav: self._predict(wav).frames, stored.network, self.device)
+        self.pipeline = Pipeline(lambda wav: self._predict(wav).frames, stored.network, self.device, warn=True)
 
     @classmethod
     def from_hparams(
@@ -118,15 +128,17 @@ class SoundEventDetector(Pretrained):
         if len(shares) != len(wavs) or not all(0 < share <= 1 for share in shares):
             raise UserError("wav_lens needs one relative length per row of wavs: above 0, and at most 1.")
         rows = (wavs.float() if wavs.is_floating_point() else wavs).numpy()
-        return {
-            f"Row {index}": Samples(
-                to_mono(row[: round(share * len(row))], f"Row {index}"), sample_rate or self.sample_rate
-            )
-            for index, (row, share) in enumerate(zip(rows, shares, strict=True))
-        }
+        rate = sample_rate or self.sample_rate
+        check_sample_rate(rate)
+        recordings = {}
+        for index, (row, share) in enumerate(zip(rows, shares, strict=True)):
+            name = f"Row {index}"
+            mono = Mixer(rate, name=name).push(row[: round(share * len(row))], last=True)
+            recordings[name] = Samples(mono, rate)
+        return recordings
 
     def _detect(
-        self, recordings: Mapping[str, Path | Samples], classes: Iterable[str] | None, threshold: Threshold
+        self, recordings: Mapping[str, Audio], classes: Iterable[str] | None, threshold: Threshold
     ) -> list[pd.DataFrame]:
         wanted, decoder = self.choose(classes, threshold)
         tables = []
@@ -137,10 +149,10 @@ class SoundEventDetector(Pretrained):
         return tables
 
     def detect_file(
-        self, path: str | Path, classes: Iterable[str] | None = None, threshold: Threshold = None
+        self, path: AudioPath, classes: Iterable[str] | None = None, threshold: Threshold = None
     ) -> pd.DataFrame:
         """The events, with the columns onset, offset, event_label and confidence."""
-        return self._detect({str(path): Path(path)}, classes, threshold)[0]
+        return self._detect(_file(path), classes, threshold)[0]
 
     def detect_batch(
         self,
@@ -153,12 +165,12 @@ class SoundEventDetector(Pretrained):
         """One table of events per row."""
         return self._detect(self._samples(wavs, wav_lens, sample_rate), classes, threshold)
 
-    def _scores(self, recordings: Mapping[str, Path | Samples], decoded: bool) -> list[FrameScores]:
+    def _scores(self, recordings: Mapping[str, Audio], decoded: bool) -> list[FrameScores]:
         return [self.decoder.decode(each) if decoded else each for each in self.pipeline.score(recordings).values()]
 
-    def score_file(self, path: str | Path, decoded: bool = True) -> pd.DataFrame:
+    def score_file(self, path: AudioPath, decoded: bool = True) -> pd.DataFrame:
         """Frame scores as sed_scores_eval takes them: onset, offset and a column per class."""
-        (scores,) = self._scores({str(path): Path(path)}, decoded)
+        (scores,) = self._scores(_file(path), decoded)
         values = np.column_stack([scores.edges[:-1], scores.edges[1:], scores.values])
         return pd.DataFrame(values, columns=["onset", "offset", *self.classes])
 
@@ -168,9 +180,9 @@ class SoundEventDetector(Pretrained):
         """[batch, frames, classes], zero after each row's end."""
         return _padded(self._scores(self._samples(wavs, wav_lens, sample_rate), decoded))
 
-    def tag_file(self, path: str | Path) -> pd.DataFrame:
+    def tag_file(self, path: AudioPath) -> pd.DataFrame:
         """Per class, highest first: its peak score in the recording, and whether that passes its threshold."""
-        peaks = self._scores({str(path): Path(path)}, decoded=True)[0].values.max(0).astype(float)
+        peaks = self._scores(_file(path), decoded=True)[0].values.max(0).astype(float)
         table = pd.DataFrame(
             {"event_label": self.classes, "confidence": peaks, "present": peaks > self.decoder.thresholds}
         )
@@ -180,27 +192,31 @@ class SoundEventDetector(Pretrained):
         """[batch, classes]: each class's peak score."""
         return self.score_batch(wavs, wav_lens, sample_rate).amax(1)
 
-    def _encode(self, recordings: Mapping[str, Path | Samples]) -> Tensor:
+    def _encode(self, recordings: Mapping[str, Audio]) -> Tensor:
         pipeline = Pipeline(lambda wav: self._predict(wav).embeddings, self.pipeline.clock, self.device)
         return _padded(pipeline.score(recordings).values())
 
-    def encode_file(self, path: str | Path) -> Tensor:
+    def encode_file(self, path: AudioPath) -> Tensor:
         """[frames, size]: the features that the classifier reads."""
-        return self._encode({str(path): Path(path)})[0]
+        return self._encode(_file(path))[0]
 
     def encode_batch(self, wavs: Tensor, wav_lens: Tensor | None = None, sample_rate: int | None = None) -> Tensor:
         """[batch, frames, size], zero after each row's end."""
         return self._encode(self._samples(wavs, wav_lens, sample_rate))
 
     def stream(
-        self, sample_rate: int | None = None, classes: Iterable[str] | None = None, threshold: Threshold = None
+        self,
+        sample_rate: int | None = None,
+        classes: Iterable[str] | None = None,
+        threshold: Threshold = None,
+        channel: int | None = None,
     ) -> LiveDetector:
         wanted, decoder = self.choose(classes, threshold)
-        return LiveDetector(self.pipeline, decoder, sample_rate or self.sample_rate, wanted)
+        return LiveDetector(self.pipeline, decoder, sample_rate or self.sample_rate, wanted, channel)
 
-    def load_audio(self, path: str | Path, savedir: str | None = None) -> Tensor:
+    def load_audio(self, path: AudioPath, savedir: str | None = None) -> Tensor:
         """A whole file as mono samples at the model's rate, resampled as `detect_file` does it."""
-        return torch.from_numpy(read_audio(Path(path), self.sample_rate)).to(self.device)
+        return torch.from_numpy(read_audio(_as_file(path), self.sample_rate)).to(self.device)
 
     def forward(self, wavs: Tensor, wav_lens: Tensor | None = None) -> Tensor:
         return self.score_batch(wavs, wav_lens)

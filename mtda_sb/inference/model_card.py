@@ -1,5 +1,6 @@
 """The README.md of a model folder, in the form that the Hugging Face hub shows."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from mtda_sb.evaluation.tables import summary_rows
@@ -48,7 +49,7 @@ The checkpoint, the decoders and the thresholds were chosen on the validation so
 """
 
 
-def model_card(model: StoredModel, results: dict[str, Any]) -> str:
+def model_card(model: StoredModel, results: Mapping[str, Any]) -> str:
     decoder, network = model.decoder, model.network
     settings = [
         ", ".join(f"{key} {value}" for key, value in each.items()).removeprefix("kind ") for each in decoder.settings
@@ -63,7 +64,7 @@ def model_card(model: StoredModel, results: dict[str, Any]) -> str:
         data=markdown_table(
             ["source", *columns], [[name, *map(facts.get, columns)] for name, facts in results["data"]["train"].items()]
         ),
-        scores=markdown_table(*summary_rows(results)),
+        scores=markdown_table(*summary_rows(results)) if "valid" in results else "Not measured yet.",
         rate=network.sample_rate,
         nyquist=network.sample_rate // 2,
         frame=decoder.frame_seconds,

@@ -2,6 +2,9 @@
 
 import hashlib
 import shutil
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -18,10 +21,12 @@ from mtda_sb.errors import UserError, some
 from mtda_sb.files import new_folder, sha256
 from mtda_sb.inference import blueprint
 from mtda_sb.inference.blueprint import Blueprint
+from mtda_sb.migrations import FORMAT_VERSION
+from mtda_sb.nnet.slots import with_all_arguments
 
-FORMAT_VERSION = 1
 HPARAMS_FILE, WEIGHTS_FILE, CARD_FILE = "hyperparams.yaml", "model.safetensors", "README.md"
 SIGNATURE = "\n<!-- generated "
+SPARE_WEIGHTS = 2**22  # a slot may make layers that it does not keep
 
 
 @dataclass
@@ -40,7 +45,7 @@ def build_network(plan: partial) -> tuple[Blueprint, Any]:
     keywords = dict(plan.keywords)
     if (settings := getattr(network.encoder, "settings", None)) is not None:
         keywords["encoder"] = partial(network.encoder.__class__, **settings)
-    return Blueprint(plan.func, **keywords), network
+    return Blueprint(plan.func, **with_all_arguments(partial(plan.func, **keywords)).keywords), network
 
 
 def write_weights(path: Path, weights: dict[str, Tensor]) -> None:
@@ -82,8 +87,12 @@ def _keep_users_files(old: Path, fresh: Path) -> None:
             shutil.copy(old / CARD_FILE, fresh / f"README.edited-{sha256(old / CARD_FILE)[:6]}.md")
 
 
-def save_model(folder: Path, model: StoredModel, card: str) -> None:
-    """Replace the folder whole, or not at all. Files that the user has added stay, and so does an edited card."""
+@contextmanager
+def replacing_model(folder: Path, model: StoredModel, card: str) -> Iterator[None]:
+    """Replace the folder whole, or not at all. The block runs once the new one is written, just before the swap.
+
+    Files that the user has added stay, and so does an edited card.
+    """
     decoder = model.decoder
     document = {
         "format_version": FORMAT_VERSION,
@@ -99,6 +108,7 @@ def save_model(folder: Path, model: StoredModel, card: str) -> None:
         (fresh / HPARAMS_FILE).write_text(blueprint.dump(document), encoding="utf-8")
         (fresh / CARD_FILE).write_text(_signed(card), encoding="utf-8")
         write_weights(fresh / WEIGHTS_FILE, model.network.state_dict())
+        yield
 
 
 def find_model(source: Path) -> Path:
@@ -118,17 +128,29 @@ def stored_classes(folder: Path) -> list[str]:
     raise UserError(f"{document.path} is not an mtda-sb model.")
 
 
+@contextmanager
+def _within_size(weights: dict[str, Tensor], origin: Path) -> Iterator[None]:
+    """Stop building at the first layer that the stored weights cannot fill, before its memory is touched."""
+    values = 2 * sum(value.numel() for value in weights.values()) + SPARE_WEIGHTS
+    tensors, thread = 2 * len(weights) + 100, threading.get_ident()
+
+    def count(module: nn.Module, name: str, parameter: Tensor) -> None:
+        nonlocal values, tensors
+        if threading.get_ident() == thread and not nn.parameter.is_lazy(parameter):
+            values, tensors = values - parameter.numel(), tensors - 1
+            if min(values, tensors) < 0:
+                raise UserError(f"{origin} does not fit the model: it describes far more weights than are stored.")
+
+    with nn.modules.module.register_module_parameter_registration_hook(count):
+        yield
+
+
 def load_model(folder: Path, trust: bool = False, hparams_file: str = HPARAMS_FILE) -> StoredModel:
     path = folder / hparams_file
-    document = blueprint.load(path, trust)
-    version = document.get("format_version") if isinstance(document, dict) else None
-    if version != FORMAT_VERSION:
-        newer = isinstance(version, int) and version > FORMAT_VERSION
-        raise UserError(
-            f"{path} has format {version}. Upgrade mtda-sb." if newer else f"{path} is not an mtda-sb model."
-        )
+    document, weights = blueprint.load(path, trust), read_weights(folder / WEIGHTS_FILE)
     try:
-        with torch.random.fork_rng(devices=[]):  # opening a model leaves the caller's random numbers alone
+        # Opening a model leaves the caller's random numbers alone.
+        with torch.random.fork_rng(devices=[]), _within_size(weights, path):
             network = document["model"].build()
         rows = document["classes"]
         decoder = Decoder(
@@ -140,7 +162,7 @@ def load_model(folder: Path, trust: bool = False, hparams_file: str = HPARAMS_FI
         decoder.filters()
         if len(rows) != network.class_count:
             raise ValueError(f"{len(rows)} classes are listed for {network.class_count} outputs")
-    except (AttributeError, LookupError, TypeError, ValueError, RuntimeError) as error:
+    except (AttributeError, LookupError, TypeError, ValueError, RuntimeError, ArithmeticError, AssertionError) as error:
         raise UserError(f"{path} does not describe a working model ({error!r}). Copy it again.") from None
-    load_strictly(network, read_weights(folder / WEIGHTS_FILE), folder / WEIGHTS_FILE)
+    load_strictly(network, weights, folder / WEIGHTS_FILE)
     return StoredModel(document["model"], network.eval(), decoder)

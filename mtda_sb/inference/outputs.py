@@ -1,15 +1,20 @@
 """Events as text, in the formats that other tools open. `mtda_sb.data.readers` reads each one back."""
 
+import io
 import json
 from collections.abc import Callable, Iterable, Iterator
-from itertools import chain
+from itertools import chain, islice
+from pathlib import Path
 
 from mtda_sb.data.labels import Event
 from mtda_sb.data.tables import format_rows
+from mtda_sb.errors import UserError
 from mtda_sb.inference.detections import Detection
 
 HEADER = ["filename", "onset", "offset", "event_label", "confidence"]
 RAVEN_HEADER = ["Selection", "View", "Channel", "Begin Time (s)", "End Time (s)", "Low Freq (Hz)", "High Freq (Hz)"]
+ROWS_IN_A_SHEET = 2**20 - 1
+TEXT_SUFFIXES = ("txt", "text", "tsv", "csv", "tab", "dat", "out", "log", "lab", "ann")
 
 
 def event_row(name: str, event: Event) -> list[object]:
@@ -22,7 +27,32 @@ def _rows(detections: Iterable[Detection]) -> Iterator[list[object]]:
         yield from [event_row(found.name, event) for event in found.events] or [[found.name, "", "", "", ""]]
 
 
-def _json(detections: Iterable[Detection]) -> str:
+def _delimited(detections: Iterable[Detection], separator: str) -> bytes:
+    return format_rows(chain([HEADER], _rows(detections)), separator).encode(errors="backslashreplace")
+
+
+def _xlsx(detections: Iterable[Detection]) -> bytes:
+    from openpyxl import Workbook
+    from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE, WriteOnlyCell
+
+    def as_cell(value: object) -> object:
+        if not isinstance(value, str) or not value:
+            return None if value == "" else value
+        cell = WriteOnlyCell(sheet, ILLEGAL_CHARACTERS_RE.sub("?", value))
+        cell.data_type = "s"  # never a formula
+        return cell
+
+    workbook, rows, content = Workbook(write_only=True), _rows(detections), io.BytesIO()
+    for first in rows:
+        sheet = workbook.create_sheet()
+        sheet.append(HEADER)
+        for row in chain([first], islice(rows, ROWS_IN_A_SHEET - 1)):
+            sheet.append([as_cell(value) for value in row])
+    workbook.save(content)
+    return content.getvalue()
+
+
+def _json(detections: Iterable[Detection]) -> bytes:
     recordings = [
         {
             "filename": found.name,
@@ -31,7 +61,7 @@ def _json(detections: Iterable[Detection]) -> str:
         }
         for found in detections
     ]
-    return json.dumps(recordings, indent=2, ensure_ascii=False) + "\n"
+    return (json.dumps(recordings, indent=2, ensure_ascii=False) + "\n").encode(errors="backslashreplace")
 
 
 def _audacity(found: Detection, sample_rate: int) -> str:
@@ -63,9 +93,10 @@ def _jams(found: Detection, sample_rate: int) -> str:
     return json.dumps({"annotations": [annotation], "file_metadata": metadata, "sandbox": {}}, indent=2) + "\n"
 
 
-TABLE_FORMATS: dict[str, Callable[[Iterable[Detection]], str]] = {
-    "tsv": lambda detections: format_rows(chain([HEADER], _rows(detections))),
-    "csv": lambda detections: format_rows(chain([HEADER], _rows(detections)), ","),
+TABLE_FORMATS: dict[str, Callable[[Iterable[Detection]], bytes]] = {
+    "tsv": lambda detections: _delimited(detections, "\t"),
+    "csv": lambda detections: _delimited(detections, ","),
+    "xlsx": _xlsx,
     "json": _json,
 }
 RECORDING_FORMATS: dict[str, tuple[str, Callable[[Detection, int], str]]] = {
@@ -73,3 +104,16 @@ RECORDING_FORMATS: dict[str, tuple[str, Callable[[Detection, int], str]]] = {
     "raven": (".Table.1.selections.txt", _raven),
     "jams": (".jams", _jams),
 }
+
+
+def choose_format(wanted: str | None, output: Path | None) -> str:
+    """The format that was asked for, or that the output's extension names. A file never gets a misleading name."""
+    suffix = output.suffix.lower()[1:] if output and not output.is_dir() else ""
+    chosen = wanted or (suffix if suffix in (*TABLE_FORMATS, "jams") else "tsv")
+    if (chosen == "xlsx") != (suffix == "xlsx"):
+        raise UserError("The xlsx format and an --output that ends in .xlsx go together. Give both, or neither.")
+    if wanted is None and suffix[:1].isalpha() and suffix not in (chosen, *TEXT_SUFFIXES):
+        raise UserError(
+            f"detect cannot write .{suffix} files. End --output in .tsv, .csv, .xlsx or .json, or choose a --format."
+        )
+    return chosen

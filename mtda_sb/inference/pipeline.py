@@ -1,5 +1,6 @@
 """The one path from audio to frame scores. Validation, the test, `detect` and streaming all take it."""
 
+import logging
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -9,13 +10,14 @@ import torch
 from torch import Tensor
 from tqdm import tqdm
 
-from mtda_sb.data.audio import Resampler, open_audio, read_blocks
+from mtda_sb.data.audio.reading import AudioFile, Resampler, open_audio
 from mtda_sb.data.windows import Clock
 from mtda_sb.decoding.scores import FrameScores
 from mtda_sb.decoding.stitching import Stitcher, Window, Windower
 from mtda_sb.errors import UserError
 
 BATCH_SECONDS = {"cpu": 40, "other": 320}
+logger = logging.getLogger(__name__)
 
 
 class Samples(NamedTuple):
@@ -23,6 +25,9 @@ class Samples(NamedTuple):
 
     values: np.ndarray
     sample_rate: int
+
+
+Audio = Path | AudioFile | Samples
 
 
 class Piece(NamedTuple):
@@ -57,7 +62,9 @@ class Track:
 class Pipeline:
     """Runs `network`, from [batch, samples] to [batch, frames, columns], over recordings of any length."""
 
-    def __init__(self, network: Callable[[Tensor], Tensor], clock: Clock, device: str) -> None:
+    def __init__(self, network: Callable[[Tensor], Tensor], clock: Clock, device: str, warn: bool = False) -> None:
+        """With `warn`, files with a wrong header are named. A corpus's checks have done that already."""
+        self._warn = warn
         self.network, self.clock, self.device = network, clock, device
         self.frame_seconds = clock.frame_samples / clock.sample_rate
         seconds = BATCH_SECONDS.get(device, BATCH_SECONDS["other"])
@@ -69,7 +76,7 @@ class Pipeline:
             wav = torch.from_numpy(np.stack([window.samples for window in windows[first : first + self.batch_size]]))
             yield from self.network(wav.to(self.device)).float().cpu().numpy()
 
-    def pieces(self, recordings: Mapping[str, Path | Samples]) -> Iterator[Piece]:
+    def pieces(self, recordings: Mapping[str, Audio]) -> Iterator[Piece]:
         """Scores in order, as they become final. A batch may hold windows of several recordings."""
         queue: list[tuple[str, Track | UserError, Window | None]] = []
         waiting = 0
@@ -84,15 +91,17 @@ class Pipeline:
                 queue.append((name, error, None))
         yield from self._drain(queue)
 
-    def _windows(self, name: str, audio: Path | Samples) -> Iterator[tuple[Track, Window | None]]:
+    def _windows(self, name: str, audio: Audio) -> Iterator[tuple[Track, Window | None]]:
         """Each window, and then None for the end."""
         if isinstance(audio, Samples):
             track = Track(self.clock, audio.sample_rate)
             yield from ((track, window) for window in track.cut(audio.values))
         else:
-            with open_audio(audio) as file:
-                track = Track(self.clock, file.samplerate)
-                yield from ((track, window) for block in read_blocks(file) for window in track.cut(block))
+            with open_audio(audio) as reader:
+                track = Track(self.clock, reader.sample_rate)
+                yield from ((track, window) for block in reader.blocks() for window in track.cut(block))
+            if reader.warning and self._warn:
+                logger.warning("%s", reader.warning)
         yield from ((track, window) for window in track.cut(np.zeros(0, np.float32), last=True))
         if not track.windows:
             raise UserError(f"{name} holds no audio to score.")
@@ -119,7 +128,7 @@ class Pipeline:
                 yield piece.name, FrameScores.regular(np.concatenate(frames), self.frame_seconds, piece.duration)
                 frames = []
 
-    def score(self, recordings: Mapping[str, Path | Samples]) -> dict[str, FrameScores]:
+    def score(self, recordings: Mapping[str, Audio]) -> dict[str, FrameScores]:
         return dict(self.whole(self.pieces(recordings)))
 
 

@@ -79,7 +79,8 @@ class BEATs(Encoder):
         super().__init__()
         if width % heads or width % position_groups:
             raise ValueError(f"the encoder's width {width} must divide by {heads} heads and {position_groups} groups")
-        self.settings = {name: value for name, value in locals().items() if name not in ("self", "__class__")}
+        if type(self) is BEATs:  # a subclass has arguments of its own
+            self.settings = {name: value for name, value in locals().items() if name not in ("self", "__class__")}
         self.width, self.patch, self.max_distance = width, patch, max_distance
         self.filter_bank = KaldiFilterBank()
         self.patches = nn.Linear(patch * patch, embed_width, bias=False)
@@ -91,7 +92,8 @@ class BEATs(Encoder):
         self.position.weight.data = self.position.weight.data.contiguous(memory_format=torch.channels_last)
         self.input_norm = nn.LayerNorm(width)
         self.dropout = Dropout(dropout)
-        self.relative_bias = nn.Parameter(0.02 * torch.randn(buckets, heads))
+        self.relative_bias = nn.Parameter(torch.empty(buckets, heads))
+        self.relative_bias.data.normal_().mul_(0.02)
         alpha = residual_scale or (2 * layers) ** 0.25
         self.blocks = nn.ModuleList(
             BEATsBlock(width, ffn_width or 4 * width, heads, alpha, dropout) for _ in range(layers)

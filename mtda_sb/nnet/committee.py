@@ -11,7 +11,8 @@ from torch import Tensor, nn
 from mtda_sb.nnet.encoder import TokenGrid
 from mtda_sb.nnet.fusion import LateFusion
 from mtda_sb.nnet.head import BiGRUHead, Prediction
-from mtda_sb.nnet.layers import Dropout, Factory, build
+from mtda_sb.nnet.layers import Dropout
+from mtda_sb.nnet.slots import Factory, build
 
 
 class EveryBlock(LateFusion):

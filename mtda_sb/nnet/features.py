@@ -14,6 +14,8 @@ from torchaudio.functional import melscale_fbanks
 
 from mtda_sb.nnet import fast
 
+MAX_FILTER_BANK = 2**23  # values
+
 
 def magnitudes(frames: Tensor, n_fft: int) -> Tensor:
     """[..., samples] -> [..., n_fft / 2 + 1]. Frames are padded with zeros to `n_fft`."""
@@ -49,13 +51,14 @@ class LogMel(nn.Module):
             raise ValueError(f"scaling must be clip or fixed, not {scaling!r}")
         self.hop, self.scaling = hop, scaling
         self.n_fft = 2 ** math.ceil(math.log2(hop * window_hops))
-        with warnings.catch_warnings(action="ignore"):
-            while (
-                not (filters := melscale_fbanks(self.n_fft // 2 + 1, 0, sample_rate / 2, bands, sample_rate))
-                .any(0)
-                .all()
-            ):
-                self.n_fft *= 2
+        while True:
+            if self.n_fft * max(bands, 1) > MAX_FILTER_BANK:
+                raise ValueError(f"{bands} mel bands on an FFT of {self.n_fft} are too many. Use fewer mel_bands")
+            with warnings.catch_warnings(action="ignore"):
+                filters = melscale_fbanks(self.n_fft // 2 + 1, 0, sample_rate / 2, bands, sample_rate)
+            if filters.any(0).all():
+                break
+            self.n_fft *= 2
         self.register_buffer("window", torch.hamming_window(hop * window_hops, periodic=False), persistent=False)
         self.register_buffer("filters", filters.t().contiguous(), persistent=False)
 

@@ -41,9 +41,19 @@ class BiGRUHead(nn.Module):
         embeddings = run_bigru(self.gru, x)
         x = self.dropout(embeddings)
         logits, attention = self.classify(x), self.attention(x)
-        if class_mask is not None:
-            attention = attention.masked_fill(class_mask[:, None] == 0, torch.finfo(attention.dtype).min)
-        weights = attention.softmax(-1).clamp_min(1e-7)  # over the annotated classes, as in the baseline
-        if frame_mask is not None:
-            weights = weights * frame_mask[..., None]
+        weights = _pooling_weights(attention, class_mask, frame_mask)
         return Prediction(logits, (logits.sigmoid() * weights).sum(1) / weights.sum(1), embeddings)
+
+
+def _pooling_weights(attention: Tensor, class_mask: Tensor | None, frame_mask: Tensor | None) -> Tensor:
+    """[batch, frames, classes]: a softmax over the annotated classes, as in the baseline.
+
+    Over a single class that is 1 at every frame, and would localise nothing. There the softmax runs over time.
+    """
+    lowest = torch.finfo(attention.dtype).min
+    heard = torch.ones_like(attention[..., :1]) if frame_mask is None else frame_mask[..., None]
+    annotated = torch.ones_like(attention[:, :1]) if class_mask is None else class_mask[:, None]
+    over_classes = attention.masked_fill(annotated == 0, lowest).softmax(-1)
+    over_time = attention.masked_fill(heard == 0, lowest).softmax(1)
+    alone = (annotated > 0).sum(-1, keepdim=True) == 1
+    return torch.where(alone, over_time, over_classes).clamp_min(1e-7) * heard

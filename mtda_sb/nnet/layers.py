@@ -1,21 +1,7 @@
 """Small pieces that several networks share."""
 
-import inspect
-from collections.abc import Callable
-from typing import Any
-
 import torch
 from torch import Tensor, nn
-
-Factory = Callable[..., Any]
-
-
-def build(factory: Factory, **offered: Any) -> Any:
-    """Call a slot's factory with those of the `offered` arguments that it names."""
-    if fixed := offered.keys() & getattr(factory, "keywords", {}):
-        raise ValueError(f"{', '.join(sorted(fixed))} follows from the rest of the model, and cannot be set on a slot")
-    named = inspect.signature(factory).parameters
-    return factory(**{name: value for name, value in offered.items() if name in named})
 
 
 def full_precision(x: Tensor) -> torch.autocast:

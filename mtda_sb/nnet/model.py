@@ -16,9 +16,10 @@ from mtda_sb.nnet.encoder import Encoder
 from mtda_sb.nnet.features import LogMel
 from mtda_sb.nnet.fusion import LateFusion
 from mtda_sb.nnet.head import BiGRUHead, Prediction
-from mtda_sb.nnet.layers import Factory, build, full_precision
+from mtda_sb.nnet.layers import full_precision
+from mtda_sb.nnet.slots import Factory, build
 
-MAX_WINDOW_SECONDS = 60
+MAX_WINDOW_SECONDS, MAX_WINDOW_FRAMES, MAX_SAMPLE_RATE = 60, 10_000, 1_000_000
 
 
 @dataclass(frozen=True)
@@ -120,6 +121,8 @@ class DualBranchSED(nn.Module):
             raise ValueError(f"frame_seconds must be a multiple of {time_pool / sample_rate:g}; try {nearest:g}")
         if not 4 * frame_seconds <= window_seconds <= MAX_WINDOW_SECONDS:
             raise ValueError(f"window_seconds must lie between four frames and {MAX_WINDOW_SECONDS} s")
+        if window_seconds / frame_seconds > MAX_WINDOW_FRAMES or sample_rate > MAX_SAMPLE_RATE:
+            raise ValueError(f"a window has at most {MAX_WINDOW_FRAMES:,} frames, at a sample_rate of at most 1 MHz")
         self.sample_rate, self.frame_seconds, self.frame_samples = sample_rate, frame_seconds, round(hop) * time_pool
         self.frames = math.ceil(window_seconds / frame_seconds - 1e-6)
         self.window_samples = self.frames * self.frame_samples

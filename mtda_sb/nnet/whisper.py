@@ -60,12 +60,13 @@ class Whisper(Encoder):
 
     def __init__(self, layers: int = 4, width: int = 384, heads: int = 6, bands: int = 80) -> None:
         super().__init__()
-        self.settings: dict[str, Any] = {"layers": layers, "width": width, "heads": heads, "bands": bands}
+        if type(self) is Whisper:  # a subclass has arguments of its own
+            self.settings = {"layers": layers, "width": width, "heads": heads, "bands": bands}
         self.width = width
+        self.conv1, self.conv2 = nn.Conv1d(bands, width, 3, padding=1), nn.Conv1d(width, width, 3, 2, padding=1)
         filters = melscale_fbanks(LENGTH // 2 + 1, 0, 8000, bands, 16000, norm="slaney", mel_scale="slaney")
         self.register_buffer("window", torch.hann_window(LENGTH), persistent=False)
         self.register_buffer("filters", filters, persistent=False)
-        self.conv1, self.conv2 = nn.Conv1d(bands, width, 3, padding=1), nn.Conv1d(width, width, 3, 2, padding=1)
         self.positions = nn.Parameter(0.02 * torch.randn(POSITIONS, width))
         self.blocks = nn.ModuleList(WhisperBlock(width, heads) for _ in range(layers))
         self.output_norm = nn.LayerNorm(width)
@@ -120,5 +121,5 @@ def load_whisper(source: str = "openai/whisper-tiny", layers: int | None = None)
         if not 1 <= layers <= config.encoder_layers:
             raise ValueError(f"{source} has {config.encoder_layers} blocks, so it cannot keep {layers}")
         del encoder.blocks[layers:]
-        encoder.settings["layers"] = layers
+        encoder.settings = {**(encoder.settings or {}), "layers": layers}
     return encoder

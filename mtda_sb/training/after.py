@@ -1,6 +1,7 @@
 """Choices that are made on finished runs: another decoder, or an ensemble."""
 
 import logging
+import os
 from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -9,7 +10,7 @@ from typing import Any
 from speechbrain.utils.distributed import infer_device
 
 from mtda_sb.data.checks import load_corpus
-from mtda_sb.data.corpus import Corpus, fingerprint
+from mtda_sb.data.corpus import Corpus, has_fingerprint
 from mtda_sb.decoding.scores import FrameScores
 from mtda_sb.errors import UserError
 from mtda_sb.evaluation.held_out import HeldOut
@@ -21,9 +22,10 @@ from mtda_sb.inference.detector import check_device
 from mtda_sb.inference.model_folder import StoredModel, load_model
 from mtda_sb.inference.pipeline import Pipeline
 from mtda_sb.nnet.ensemble import MEANS, Ensemble
-from mtda_sb.training.finish import finish
+from mtda_sb.training.finish import Trained, finish
 from mtda_sb.training.processes import score_sources
-from mtda_sb.training.run_folder import RESULTS_FILE, claim, read_run
+from mtda_sb.training.provenance import refuse_leaks, training_audio
+from mtda_sb.training.run_folder import REPORT_FILE, RESULTS_FILE, claim, read_run
 
 logger = logging.getLogger(__name__)
 RECOMPUTED = ("test", "valid", "decoder", "decoder_family", "data", "versions", "finished")
@@ -41,12 +43,25 @@ def _corpus_of(runs: Sequence[Path], stored: StoredModel, options: Mapping[str, 
     corpus = load_corpus(
         path, root, stored.decoder.frame_seconds, options["allow_incomplete_test"] or options["skip_test"]
     )
-    valid = {str(source.spec): fingerprint([source]) for source in corpus.valid}
+    valid = {str(source.spec): source for source in corpus.valid}
     for run, record in zip(runs, records, strict=True):
         own = {name: value for name, value in record["identity"]["corpus"].items() if name.startswith("valid/")}
-        if record["identity"]["classes"] != list(corpus.classes) or own != valid:
+        same = own.keys() == valid.keys() and all(has_fingerprint([valid[name]], own[name]) for name in own)
+        if record["identity"]["classes"] != list(corpus.classes) or not same:
             raise UserError(f"{run} was trained with other classes or other validation data than {path} has.")
+        _check_unseen(run, corpus, options["skip_test"])
     return corpus
+
+
+def _check_unseen(run: Path, corpus: Corpus, skip_test: bool) -> None:
+    test = [] if skip_test else corpus.test
+    if (learnt := training_audio(run, corpus)) is not None:
+        refuse_leaks(run, learnt, corpus.valid + test)
+    elif test and not has_fingerprint(test, read_json(run / RESULTS_FILE)["data"]["fingerprint"]["test"]):
+        raise UserError(
+            f"{run} has no record of its training audio, and its training and test sources have changed. So it may "
+            "have been trained on this test. Pass the corpus as it was with --corpus, or --skip_test."
+        )
 
 
 def tune(run: Path, options: Mapping[str, Any]) -> dict[str, Any]:
@@ -56,18 +71,9 @@ def tune(run: Path, options: Mapping[str, Any]) -> dict[str, Any]:
         stored = load_model(run / "model", options["trust"])
         corpus = _corpus_of([run], stored, options)
         facts = {key: value for key, value in read_json(run / RESULTS_FILE).items() if key not in RECOMPUTED}
-        device, report = options["device"] or infer_device(), (run / "report.html").exists()
-        return finish(
-            run,
-            stored.blueprint,
-            stored.network,
-            corpus,
-            facts,
-            options["decoder"],
-            device,
-            options["skip_test"],
-            report,
-        )
+        device = options["device"] or infer_device()
+        trained = Trained(run, stored.blueprint, stored.network, corpus, facts, device, options["decoder"])
+        return finish(trained, options["skip_test"], report=(run / REPORT_FILE).exists())
 
 
 def choose_rules(rule: str, members: Sequence[Any], valid: HeldOut, device: str) -> list[str]:
@@ -115,11 +121,12 @@ def ensemble(runs: Sequence[Path], output: Path, rule: str, options: Mapping[str
     facts = {
         "ensemble": {
             "members": [run.resolve().name for run in runs],
+            "runs": [os.path.relpath(run.resolve(), output.resolve()) for run in runs],
             "rules": dict(zip(corpus.classes, rules, strict=True)),
         },
         **{key: sum(each[key] for each in results) for key in ("weights", "trainable_weights", "training_seconds")},
     }
     plan = Blueprint(Ensemble, members=[member.blueprint for member in members], rules=rules)
     with new_folder(output) as folder:
-        network, family = Ensemble(networks, rules), options["decoder"]
-        return finish(folder, plan, network, corpus, facts, family, device, options["skip_test"], False, folder)
+        trained = Trained(folder, plan, Ensemble(networks, rules), corpus, facts, device, options["decoder"], False)
+        return finish(trained, options["skip_test"], report=False)

@@ -24,6 +24,7 @@ from mtda_sb.evaluation.held_out import HeldOut
 from mtda_sb.evaluation.metrics import Scores
 from mtda_sb.files import read_json
 from mtda_sb.inference.pipeline import Pipeline
+from mtda_sb.migrations import FORMAT_VERSION, check_version
 from mtda_sb.nnet.weights import frozen_weights, weights_hash
 from mtda_sb.training import checkpoints
 from mtda_sb.training.logs import TrainingLog
@@ -49,7 +50,7 @@ class MeanTeacherBrain(MeanTeacherStep):
         self.waiting_seconds = 0.0
         self.best_scores: Mapping[str, Scores] | None = None  # on validation; None if from before a resume
         self._signals: list[int] = []
-        self._entering = self._in_step = False
+        self._entering = self._in_step = self.validating = False
 
     def fit(self, epoch_counter: EpochCounter, train_set: DataLoader, valid_set: HeldOut | None = None) -> None:
         """`train_set` comes from `training_batches`. With a checkpointer, this continues where it stopped."""
@@ -80,8 +81,7 @@ class MeanTeacherBrain(MeanTeacherStep):
         self._last_saved = time.monotonic()
 
     def _check_fits(self, checkpoint: Checkpoint) -> None:
-        if checkpoint.meta["format_version"] > checkpoints.FORMAT_VERSION:
-            raise UserError(f"{checkpoint.path} was written by a newer mtda-sb. Upgrade to continue it.")
+        check_version(checkpoint.meta["format_version"], checkpoint.path)
         if checkpoint.meta["frozen_weights"] != self.frozen_hash:
             raise UserError(
                 f"{checkpoint.path} was trained on other frozen weights. Pass the same pretrained checkpoint "
@@ -104,7 +104,7 @@ class MeanTeacherBrain(MeanTeacherStep):
         self._in_step = False
         self.training_seconds += time.monotonic() - self._clock
         if self.log is not None:
-            self.log.step(self.batches_seen, float(loss), self.optimizer.param_groups[-1]["lr"])
+            self.log.step(self.batches_seen, float(loss), self.head_group["lr"])
         return loss
 
     def _should_save_intra_epoch_ckpt(self, last_ckpt_time: float, steps_since_ckpt: int) -> bool:
@@ -128,7 +128,7 @@ class MeanTeacherBrain(MeanTeacherStep):
     def _checkpoint(self, meta: Mapping[str, Any], end_of_epoch: bool) -> None:
         def save() -> None:
             own = {
-                "format_version": checkpoints.FORMAT_VERSION,
+                "format_version": FORMAT_VERSION,
                 "batches": self.batches_seen,
                 "frozen_weights": self.frozen_hash,
             }
@@ -143,8 +143,16 @@ class MeanTeacherBrain(MeanTeacherStep):
     def on_stage_end(self, stage: sb.Stage, stage_loss: float, epoch: int | None = None) -> None:
         scores, valid = {}, {}
         if self.valid_set is not None:
-            scores = self._score(self.valid_set)
-            valid = {name: self.valid_set.judge(own) for name, own in scores.items()}
+            self.validating = True
+            try:
+                scores = self._score(self.valid_set)
+                valid = {name: self.valid_set.judge(own) for name, own in scores.items()}
+            except Exception:  # the epoch's training is kept, and a rerun begins with its validation
+                if not self.distributed_launch:
+                    self.avg_train_loss = stage_loss
+                    self._checkpoint({}, end_of_epoch=False)
+                raise
+            self.validating = False
         earlier = [checkpoints.merit(each) for entry in self.history for each in entry["valid"].values()]
         self.history.append({"epoch": epoch, "step": self.batches_seen, "train_loss": stage_loss, "valid": valid})
         meta = {}

@@ -20,8 +20,6 @@ from mtda_sb.files import new_folder
 from mtda_sb.inference.model_folder import load_strictly, read_weights, write_weights
 from mtda_sb.nnet.weights import changing_weights, frozen_weights
 
-FORMAT_VERSION = 1
-
 
 class AtomicCheckpointer(Checkpointer):
     """Writes each checkpoint under a hidden name, and renames it when it is whole."""

@@ -1,5 +1,9 @@
 """What makes a run this run, so that a folder is never continued as another."""
 
+import inspect
+import pydoc
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -7,19 +11,20 @@ from typing import Any
 import torch
 import yaml
 
+from mtda_sb import migrations
 from mtda_sb.config.plan import FREE_KEYS, Plan
-from mtda_sb.config.recipe import Recipe, entries, node_of
+from mtda_sb.config.recipe import Recipe, entries, mapping_node, node_of
 from mtda_sb.data.batches import rank_and_size
-from mtda_sb.data.corpus import Corpus, fingerprint
+from mtda_sb.data.corpus import Corpus, fingerprint, has_fingerprint
 from mtda_sb.data.plain_yaml import compose
+from mtda_sb.errors import UserError
 from mtda_sb.files import sha256
 from mtda_sb.inference import blueprint
-from mtda_sb.inference.model_folder import (
-    WEIGHTS_FILE,
-    find_model,
-)
+from mtda_sb.inference.model_folder import WEIGHTS_FILE, find_model
 from mtda_sb.nnet.weights import frozen_weights, weights_hash
 from mtda_sb.training.settings import READ_KEYS
+
+NOT_SET = "not set"
 
 
 def _plain(node: yaml.Node) -> Any:
@@ -35,6 +40,20 @@ def _plain(node: yaml.Node) -> Any:
         return node.value
 
 
+def _node(plain: Any) -> yaml.Node:
+    if isinstance(plain, list):
+        return yaml.SequenceNode("tag:yaml.org,2002:seq", [_node(item) for item in plain])
+    if not isinstance(plain, dict):
+        return node_of(plain)
+    node = mapping_node({key: _node(value) for key, value in plain.items() if key != "class"})
+    node.tag = f"!name:{plain['class']}" if "class" in plain else node.tag
+    return node
+
+
+def _plain_value(value: Any) -> Any:
+    return _plain(compose(blueprint.dump({"value": value}), "") or node_of(None))["value"]
+
+
 def _weights_of(run: str | None) -> str | None:
     return run and sha256(find_model(Path(run).expanduser()) / WEIGHTS_FILE)[:16]
 
@@ -48,7 +67,7 @@ def identity_of(
         "classes": list(corpus.classes),
         "corpus": {str(source.spec): fingerprint([source]) for source in corpus.train + corpus.valid},
         "aliases": corpus.aliases,
-        "model": _plain(compose(blueprint.dump({"model": description}), "") or node_of(None))["model"],
+        "model": _plain_value(description),
         "setting": {key: _plain(recipe.nodes[key]) for key in sorted(keys)},
         "frozen weights": weights_hash(frozen_weights(network)),
         "starting weights": _weights_of(plan.init_from),
@@ -56,3 +75,49 @@ def identity_of(
         "windows on a grid (encoder_cache)": bool(recipe["encoder_cache"]),
         "processes": rank_and_size()[1],
     }
+
+
+def changes(record: Mapping[str, Any], identity: Mapping[str, Any], corpus: Corpus) -> list[str]:
+    """How `identity` differs from that in a run's record. What only one of two releases knows is no difference."""
+    stored = dict(record["identity"])
+    model = _node(stored["model"])
+    migrations.upgrade_model(model, record["format_version"])
+    stored["model"] = _plain(model)
+
+    stored["corpus"] = dict(stored["corpus"])
+    for source in corpus.train + corpus.valid:
+        name = str(source.spec)
+        if name in stored["corpus"] and has_fingerprint([source], stored["corpus"][name]):
+            stored["corpus"][name] = identity["corpus"][name]
+
+    settings = {key: _node(value) for key, value in stored["setting"].items()}
+    migrations.upgrade_recipe(settings)
+    stored["setting"] = {
+        key: _plain(settings[key]) if key in settings else own for key, own in identity["setting"].items()
+    }
+    return [line for key in identity if key in stored for line in _differences(stored[key], identity[key], key)]
+
+
+def _differences(old: Any, new: Any, name: str) -> Iterator[str]:
+    """An argument that one side does not name has its default there."""
+    if not (isinstance(old, dict) and isinstance(new, dict)) or old.get("class") != new.get("class"):
+        if old != new:
+            yield f"{name}: was {_brief(old)}, is now {_brief(new)}"
+        return
+    is_call = name.startswith(("model", "setting")) and "class" in new
+    defaults = _defaults(new["class"]) if is_call and old.keys() != new.keys() else {}
+    for key in new | old:
+        default = defaults.get(key, NOT_SET)
+        yield from _differences(old.get(key, default), new.get(key, default), f"{name} {key}")
+
+
+def _brief(value: Any) -> Any:
+    return value.get("class", value) if isinstance(value, dict) else value
+
+
+def _defaults(name: str) -> dict[str, Any]:
+    defaults = {}
+    for key, parameter in inspect.signature(pydoc.locate(name)).parameters.items():  # type: ignore[arg-type]
+        with suppress(UserError):  # one that YAML cannot hold
+            defaults[key] = _plain_value(parameter.default)
+    return defaults

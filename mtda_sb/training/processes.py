@@ -4,12 +4,12 @@ import signal
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from pathlib import Path
 
 import torch
 from speechbrain.utils.distributed import is_distributed_initialized
 from torch import distributed, nn
 
+from mtda_sb.data.audio.reading import AudioFile
 from mtda_sb.data.batches import rank_and_size
 from mtda_sb.decoding.scores import FrameScores
 from mtda_sb.inference.pipeline import Pipeline, with_progress
@@ -30,7 +30,9 @@ def share_statistics(model: nn.Module) -> None:
         distributed.broadcast(buffer, 0)
 
 
-def score_sources(pipeline: Pipeline, sources: Mapping[str, Mapping[str, Path]]) -> dict[str, dict[str, FrameScores]]:
+def score_sources(
+    pipeline: Pipeline, sources: Mapping[str, Mapping[str, AudioFile]]
+) -> dict[str, dict[str, FrameScores]]:
     """Scores by source and recording. Each process scores a share, and all get the whole."""
     rank, size = rank_and_size()
     scores = {}

@@ -2,9 +2,9 @@
 
 import logging
 import os
-from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -24,14 +24,15 @@ from mtda_sb.config.datasets import locate_corpus
 from mtda_sb.config.overrides import check_recipe
 from mtda_sb.config.plan import RUN_OPTIONS, Plan
 from mtda_sb.config.recipe import Recipe
-from mtda_sb.config.stages import stages
+from mtda_sb.config.run_recipe import RECIPE_FILE
+from mtda_sb.config.stages import as_it_runs, stages
 from mtda_sb.data.batches import training_batches
 from mtda_sb.data.checks import load_corpus
-from mtda_sb.data.corpus import Corpus, fingerprint
+from mtda_sb.data.corpus import Corpus, has_fingerprint
+from mtda_sb.data.splits import identities
 from mtda_sb.energy import ENERGY_FILE, tracking_energy
 from mtda_sb.errors import UserError
 from mtda_sb.evaluation.held_out import HeldOut
-from mtda_sb.evaluation.metrics import Scores
 from mtda_sb.evaluation.tuning import check_family
 from mtda_sb.files import write_text
 from mtda_sb.inference.detector import check_device
@@ -39,12 +40,13 @@ from mtda_sb.inference.model_folder import build_network
 from mtda_sb.training import checkpoints
 from mtda_sb.training.brain import MeanTeacherBrain
 from mtda_sb.training.distillation import soft_targets
-from mtda_sb.training.finish import finish
-from mtda_sb.training.identity import identity_of
+from mtda_sb.training.finish import Trained, finish, store_first_model
+from mtda_sb.training.identity import changes, identity_of
 from mtda_sb.training.logs import TrainingLog
-from mtda_sb.training.run_folder import RECIPE_FILE, claim, earlier_results, has_begun, register
+from mtda_sb.training.provenance import TRAINED_ON_FILE, inherited_audio, record_training_audio
+from mtda_sb.training.run_folder import REPORT_FILE, claim, earlier_results, has_begun, refuse_foreign_files, register
 from mtda_sb.training.settings import BRAIN_KEYS, READ_KEYS, StepSettings
-from mtda_sb.training.warm_start import warm_start
+from mtda_sb.training.warm_start import load_teacher, warm_start
 
 logger = logging.getLogger(__name__)
 
@@ -77,8 +79,11 @@ def train(recipe: Recipe) -> dict[str, Any]:
             stack.enter_context(claim(Path(plan.output_folder).expanduser()))
         begun = run_on_main(has_begun, [Path(last.output_folder).expanduser()])
         results: dict[str, Any] = {}
+        run_on_main(refuse_foreign_files, [Path(last.output_folder).expanduser()])
+        whole = {Path(last.output_folder).expanduser(): as_it_runs(recipe)}
         for stage, plan in checked:
             run = Run(stage, plan, corpus, root, device)
+            run.recipes |= whole
             earlier_seconds = results.get("training_seconds", 0.0)
             results = run.settled() if begun and plan is not last else run.complete(earlier_seconds)
     return results
@@ -98,9 +103,22 @@ class Run:
         torch.manual_seed(plan.seed)
         self.blueprint, self.network = build_network(recipe.replaced(model=unbuilt)["model"])
         self.teacher = warm_start(self.network, Path(plan.init_from).expanduser(), corpus) if plan.init_from else None
-        places = {"corpus": str(corpus.path.resolve()), "data_folder": str(root.resolve())}
-        run_on_main(register, [self.folder, identity_of(recipe, plan, self.blueprint, self.network, corpus), places])
+        self.recipes = {self.folder: recipe}  # to be saved, by folder
+        run_on_main(self._register, [root])
         self.earlier = run_on_main(earlier_results, [self.folder])
+
+    def _register(self, root: Path) -> None:
+        plan, corpus = self.plan, self.corpus
+        models = [Path(model).expanduser() for model in (plan.init_from, plan.distill_from) if model]
+        inherited = inherited_audio(models, corpus, plan.skip_test)
+        identity = identity_of(self.recipe, plan, self.blueprint, self.network, corpus)
+        places = {"corpus": corpus.path, "data_folder": root, "working_folder": Path()}
+        record = {"identity": identity} | {key: str(path.resolve()) for key, path in places.items()}
+        register(self.folder, record, partial(changes, identity=identity, corpus=corpus))
+        if not has_begun(self.folder):
+            (self.folder / TRAINED_ON_FILE).unlink(missing_ok=True)
+        if not (self.folder / TRAINED_ON_FILE).exists():
+            record_training_audio(self.folder, identities(corpus.train) + inherited)
 
     def settled(self) -> dict[str, Any]:
         """The results of a first stage that the second has started from, and that therefore stays as it is."""
@@ -111,26 +129,35 @@ class Run:
     def complete(self, earlier_seconds: float) -> dict[str, Any]:
         """Do what is left to do. A finished run is not touched, so a decoder from `mtda-sb tune` stays."""
         plan, earlier = self.plan, self.earlier
-        trained = bool(earlier) and earlier["history"][-1]["step"] == plan.number_of_epochs * plan.steps_per_epoch
+        trained = (
+            bool(earlier)
+            and earlier["history"]
+            and earlier["history"][-1]["step"] == plan.number_of_epochs * plan.steps_per_epoch
+        )
         as_before = trained and earlier["decoder_in_recipe"] == plan.decoder
         if (
             as_before
             and earlier["finished"]
             and self._tested()
-            and (not plan.report or (self.folder / "report.html").exists())
+            and (not plan.report or (self.folder / REPORT_FILE).exists())
         ):
             logger.info("%s is finished.", self.folder)
             return earlier
-        facts, scores = self._train()
-        facts["training_seconds"] += earlier_seconds
         family = earlier["decoder_family"] if as_before else plan.decoder
-        trained_here = self.folder, self.blueprint, self.network, self.corpus, facts
-        return finish(*trained_here, family, self.device, plan.skip_test, plan.report, valid_scores=scores)
+        log = TrainingLog(self.folder) if if_main_process() else None
+        brain = self._brain(log)
+        try:
+            self._train(brain, log)
+        except Exception:
+            if brain.validating and not is_distributed_initialized():  # what was learnt so far can be used
+                store_first_model(self._trained(brain, family, earlier_seconds))
+            raise
+        return finish(self._trained(brain, family, earlier_seconds), plan.skip_test, plan.report, brain.best_scores)
 
     def _tested(self) -> bool:
         if self.plan.skip_test or not self.corpus.test:
             return True
-        return "test" in self.earlier and self.earlier["data"]["fingerprint"]["test"] == fingerprint(self.corpus.test)
+        return "test" in self.earlier and has_fingerprint(self.corpus.test, self.earlier["data"]["fingerprint"]["test"])
 
     def _brain(self, log: TrainingLog | None) -> MeanTeacherBrain:
         checkpointer = checkpoints.AtomicCheckpointer(self.folder / "checkpoints")
@@ -150,17 +177,19 @@ class Run:
             {"model": self.network}, hparams.pop("opt_class"), hparams, options, checkpointer, log=log
         )
         if self.teacher and brain.teacher is not None:
-            brain.teacher.load_state_dict(self.teacher)
+            load_teacher(brain.teacher, self.teacher, latest)
         return brain
 
-    def _train(self) -> tuple[dict[str, Any], Mapping[str, Scores] | None]:
-        """Leave the best weights in the network. Returns the facts for results.json, and `best_scores`."""
+    def _count_weights(self) -> tuple[int, int]:
+        """All, and the trainable ones."""
+        weights = list(self.network.parameters())
+        return sum(each.numel() for each in weights), sum(each.numel() for each in weights if each.requires_grad)
+
+    def _train(self, brain: MeanTeacherBrain, log: TrainingLog | None) -> None:
         plan, corpus, network = self.plan, self.corpus, self.network
-        log = TrainingLog(self.folder) if if_main_process() else None
-        brain = self._brain(log)
-        run_on_main(write_text, [self.folder / RECIPE_FILE, self.recipe.text()])
-        weights = sum(parameter.numel() for parameter in network.parameters())
-        trainable = sum(parameter.numel() for parameter in network.parameters() if parameter.requires_grad)
+        for folder, recipe in self.recipes.items():
+            run_on_main(write_text, [folder / RECIPE_FILE, recipe.replaced(class_count=len(corpus.classes)).text()])
+        weights, trainable = self._count_weights()
         logger.info(
             "Training %s of %s weights on %s, in %s.", f"{trainable:,}", f"{weights:,}", self.device, self.folder
         )
@@ -178,17 +207,22 @@ class Run:
                 stack.callback(log.close)
                 stack.enter_context(tracking_energy(self.folder / ENERGY_FILE if plan.track_energy else None))
             brain.fit(EpochCounter(plan.number_of_epochs), loader, HeldOut(corpus, "valid", plan.frame_seconds))
-        chosen = brain.load_best()
-        logger.info("Validation chose the %s of epoch %d.", chosen["model"], chosen["epoch"])
-        return {
+
+    def _trained(self, brain: MeanTeacherBrain, family: str, earlier_seconds: float) -> Trained:
+        """Leave the best weights in the network."""
+        plan, (weights, trainable) = self.plan, self._count_weights()
+        if chosen := brain.load_best():
+            logger.info("Validation chose the %s of epoch %d.", chosen["model"], chosen["epoch"])
+        facts = {
             "chosen": chosen,
             "seed": plan.seed,
             "steps": brain.optimizer_step,
             "weights": weights,
             "trainable_weights": trainable,
-            "training_seconds": brain.training_seconds,
+            "training_seconds": brain.training_seconds + earlier_seconds,
             "device": self.device,
             "precision": brain.precision,
             "decoder_in_recipe": plan.decoder,
             "history": brain.history,
-        }, brain.best_scores
+        }
+        return Trained(self.folder, self.blueprint, self.network, self.corpus, facts, self.device, family)

@@ -88,6 +88,12 @@ class MeanTeacherStep(sb.Brain):
         if self.checkpointer is not None:
             self.checkpointer.add_recoverable("optimizer", self.optimizer)
 
+    @property
+    def head_group(self) -> dict[str, Any]:
+        """The optimiser's group that has the recipe's `lr`."""
+        weight = next(weight for weight in self.student.head.parameters() if weight.requires_grad)
+        return next(group for group in self.optimizer.param_groups if any(each is weight for each in group["params"]))
+
     def _wrap_distributed(self) -> None:
         if self.distributed_launch and self.device_type == "cpu":  # SyncBatchNorm has no CPU kernel
             self.modules["model"] = nn.parallel.DistributedDataParallel(self.student)

@@ -74,6 +74,7 @@ def tabulate(results: Results, compare: Sequence[str]) -> tuple[str, list[list[o
         for source, metric, other in columns:
             found = [result[split][source] for result in own if source in result[split]]
             values = [(each[other] if other else each)[metric] for each in found]
+            values = [value for value in values if value is not None]
             mean, spread = fmean(values) if values else None, stdev(values) if len(values) > 1 else None
             cells.append("-" if mean is None else f"{mean:.3f}" + ("" if spread is None else f" ± {spread:.3f}"))
             numbers += [mean, spread]

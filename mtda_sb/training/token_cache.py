@@ -2,6 +2,9 @@
 
 import hashlib
 import logging
+import shutil
+import zlib
+from contextlib import suppress
 from pathlib import Path
 
 import safetensors.torch
@@ -15,6 +18,11 @@ from mtda_sb.nnet.model import DualBranchSED, Heard
 from mtda_sb.nnet.weights import weights_hash
 
 logger = logging.getLogger(__name__)
+SPARE_DISK = 2 * 2**30  # bytes
+
+
+def _checksum(content: bytes) -> bytes:
+    return zlib.crc32(content).to_bytes(4)
 
 
 class TokenCache:
@@ -32,10 +40,13 @@ class TokenCache:
             )
         self.folder, self.model = folder, model
         encoder = model.encoder
-        identity = type(encoder), encoder.settings, weights_hash(encoder.state_dict()), model.frozen_depths, precision
-        self._salt = repr(identity).encode()
-        folder.mkdir(parents=True, exist_ok=True)
-        used = sum(file.stat().st_size for file in folder.glob("*.tokens"))
+        options = {name: value for name, value in vars(encoder).items() if isinstance(value, int | float | str | list)}
+        options.pop("training")
+        described = type(encoder), encoder.settings, options
+        self._salt = repr((described, weights_hash(encoder.state_dict()), model.frozen_depths, precision)).encode()
+        used = 0
+        with suppress(OSError):
+            used = sum(file.stat().st_size for file in folder.glob("*.tokens"))
         self._room = (limit_bytes - used) / rank_and_size()[1]
         self._full = False
 
@@ -51,20 +62,31 @@ class TokenCache:
         }
 
     def _read(self, file: Path) -> dict[str, Tensor] | None:
-        try:
-            return safetensors.torch.load_file(file)
-        except (OSError, safetensors.SafetensorError):
-            return None
+        """None for an entry that is missing or damaged. Each ends with its checksum."""
+        with suppress(OSError, safetensors.SafetensorError):
+            content = file.read_bytes()
+            if content[-4:] == _checksum(body := content[:-4]):
+                return safetensors.torch.load(body)
+            file.unlink()
+            self._room += len(content)
+        return None
 
     def _compute(self, window: Tensor, file: Path) -> dict[str, Tensor]:
         heard = self.model.run_frozen(Heard(None, self.model.hear(window[None]).encoder_input))
         row = {str(depth): tokens[0].cpu().contiguous() for depth, tokens in heard.tokens.items()}
         content = safetensors.torch.save(row)
-        if len(content) <= self._room:
+        if self._full:
+            return row
+        try:
+            if len(content) + 4 > self._room:
+                raise OSError("it has reached encoder_cache_gib")
+            self.folder.mkdir(parents=True, exist_ok=True)
+            if shutil.disk_usage(self.folder).free < SPARE_DISK:
+                raise OSError("the rest of the disk is left to the checkpoints")
             with new_file(file) as partial:
-                partial.write_bytes(content)
-            self._room -= len(content)
-        elif not self._full:
+                partial.write_bytes(content + _checksum(content))
+            self._room -= len(content) + 4
+        except OSError as error:
             self._full = True
-            logger.warning("The encoder cache is full. Raise encoder_cache_gib, or empty %s.", self.folder)
+            logger.warning("The encoder cache %s takes no more (%s). Other windows cost time.", self.folder, error)
         return row

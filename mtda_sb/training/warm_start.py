@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import torch
+from speechbrain.utils.checkpoints import Checkpoint
 
 from mtda_sb.data.corpus import Corpus
 from mtda_sb.errors import UserError, some
@@ -13,6 +14,8 @@ from mtda_sb.inference.model_folder import (
     read_weights,
     stored_classes,
 )
+from mtda_sb.migrations import froze_the_teachers_weights
+from mtda_sb.nnet.weights import frozen_weights, weights_hash
 from mtda_sb.training import checkpoints
 
 
@@ -31,3 +34,11 @@ def warm_start(network: torch.nn.Module, run: Path, corpus: Corpus) -> dict[str,
     }
     load_strictly(network, own.get("student", whole), folder / WEIGHTS_FILE)
     return own.get("teacher")
+
+
+def load_teacher(teacher: torch.nn.Module, weights: dict[str, torch.Tensor], latest: Checkpoint | None) -> None:
+    """The teacher shares the student's frozen weights, so it takes only the others. `latest` is the new run's."""
+    frozen = {name: weights[name] for name in frozen_weights(teacher)}
+    if latest is None or not froze_the_teachers_weights(latest.meta, weights_hash(frozen)):
+        weights = weights | frozen_weights(teacher)
+    teacher.load_state_dict(weights)

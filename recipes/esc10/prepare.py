@@ -6,7 +6,7 @@ These settings define the benchmark. Changing one makes every published figure o
 import csv
 from pathlib import Path
 
-from mtda_sb.data.audio import find_audio, read_audio
+from mtda_sb.data.audio.reading import find_audio, read_audio
 from mtda_sb.data.synthesis import SAMPLE_RATE, Mixing, Part, Sound, cut_at_silence, write_corpus
 from mtda_sb.downloads import Resource
 from mtda_sb.errors import UserError, some
