@@ -16,7 +16,7 @@ TOOLS = ["build", "hypothesis", "mypy", "pytest", "pytest-xdist", "ruff", "types
 
 setup(
     name="mtda-sb",
-    version="0.1.0",
+    version="0.2.0.dev0",
     description="Sound event detection for SpeechBrain: MTDA-HSED on hard, soft, weak and missing labels",
     long_description=(HERE / "README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",

@@ -6,11 +6,16 @@ from typing import TYPE_CHECKING, Any
 from mtda_sb.errors import UserError
 
 if TYPE_CHECKING:
+    from mtda_sb.data.audio.reading import AudioFile
     from mtda_sb.inference.detector import SoundEventDetector
     from mtda_sb.training.brain import MeanTeacherBrain
 
-__all__ = ["MeanTeacherBrain", "SoundEventDetector", "UserError"]
-_HOMES = {"SoundEventDetector": "mtda_sb.inference.detector", "MeanTeacherBrain": "mtda_sb.training.brain"}
+__all__ = ["AudioFile", "MeanTeacherBrain", "SoundEventDetector", "UserError"]
+_HOMES = {
+    "AudioFile": "mtda_sb.data.audio.reading",
+    "SoundEventDetector": "mtda_sb.inference.detector",
+    "MeanTeacherBrain": "mtda_sb.training.brain",
+}
 
 
 def __getattr__(name: str) -> Any:

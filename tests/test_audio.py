@@ -94,7 +94,7 @@ def test_an_odd_file_is_read_whole_and_any_window_of_it_exactly(detector, tmp_pa
 
 
 def test_the_edges_of_our_blocks_leave_no_trace(detector, tmp_path):
-    file = write_audio(tmp_path / "a.mp3", 0.3 * tone(440, 20), compression_level=0.9, bitrate_mode="CONSTANT")
+    file = write_audio(tmp_path / "a.mp3", 0.3 * tone(1000, 20), compression_level=0.9, bitrate_mode="VARIABLE")
     np.testing.assert_allclose(detector.load_audio(file), soundfile.read(file)[0], atol=1e-4)
 
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from mtda_sb.errors import UserError
-from mtda_sb.files import read_text
+from mtda_sb.files import MIB, read_text
 
 SEPARATORS = "\t;,|"
 TITLE_LINES = 20
@@ -45,8 +45,8 @@ def split_row(line: str, separator: str) -> list[str]:
 class Table:
     """The rows of a text file. Without a call to `find_header`, every line is a row."""
 
-    def __init__(self, path: Path) -> None:
-        text = read_text(path)
+    def __init__(self, path: Path, limit: int = 256 * MIB) -> None:
+        text = read_text(path, limit)
         if "\0" in text:
             raise UserError(f"{path} is not UTF-8 text. Save it as a table with the encoding UTF-8.")
         if text.count("\n") > MAX_ROWS:

@@ -26,6 +26,7 @@ from mtda_sb.files import visible_files, write_text
 logger = logging.getLogger(__name__)
 # A durations table is rounded, and DCASE's published figures keep the offsets that pass it by this much.
 TABLE_SLACK = 0.2
+MAX_BYTES = 2**31
 
 
 def file_stems(names: Sequence[str]) -> dict[str, str]:
@@ -57,7 +58,7 @@ def _numbers(table: Table, line: int, cells: Sequence[str]) -> list[float]:
 
 
 def read_scores(path: Path) -> tuple[FrameScores, list[str]]:
-    table = Table(path)
+    table = Table(path, MAX_BYTES)
     table.find_header(["onset", "offset"])
     header = [title.lower() for title in table.header]
     if "onset" not in header or "offset" not in header:
