@@ -34,6 +34,7 @@ setup(
         "pandas>=2,<3",  # sed_scores_eval cannot read pandas 3's read-only arrays
         "setuptools<82",  # sed_scores_eval imports pkg_resources
         "av>=18,<19",
+        "beautifulsoup4>=4.13,<5",  # for UnicodeDammit
         "filelock>=3.13",
         "huggingface_hub>=0.30",
         "jinja2>=3.1,<4",
@@ -41,6 +42,7 @@ setup(
         "numpy>=2,<3",
         "openpyxl>=3.1,<4",
         "pooch>=1.8,<2",
+        "praatio>=6.2,<7",
         "pyyaml>=6,<7",
         "safetensors>=0.4,<1",
         "scipy>=1.13,<2",

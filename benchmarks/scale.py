@@ -20,8 +20,8 @@ import soundfile
 READ_LABELS = """
 import sys
 from pathlib import Path
-from mtda_sb.data.readers import read_labels
-from mtda_sb.data.sources import match_labels
+from mtda_sb.labels.reading import read_labels
+from mtda_sb.labels.matching import match_labels
 labels = read_labels(Path(sys.argv[1]))
 matched, missing = match_labels(labels, [f"folder/{name}" for name in labels.recordings])
 assert sum(len(each.events) for each in matched.values()) == int(sys.argv[2]) and not missing

@@ -81,9 +81,19 @@ def make_brain(words: list[str], kind: type = MeanTeacherStep, classes: int = CL
 def random_batch(model: Any, size: int) -> Batch:
     frames, tags = torch.rand(size, model.frames, CLASSES).round(), torch.rand(size, CLASSES).round()
     ones = torch.ones(size)
-    masks = torch.ones_like(tags), torch.ones(size, model.frames)
+    every_class = torch.ones_like(tags)
     return Batch(
-        0.1 * torch.randn(size, model.window_samples), frames, tags, *masks, ones, masks[0], ones, ones, frames[..., :0]
+        wav=0.1 * torch.randn(size, model.window_samples),
+        frames=frames,
+        tags=tags,
+        class_mask=every_class,
+        frame_mask=torch.ones(size, model.frames),
+        known=torch.ones_like(frames),
+        timed=ones,
+        tag_weight=every_class,
+        consistency=ones,
+        group=ones,
+        distilled=frames[..., :0],
     ).to(DEVICE)
 
 
@@ -183,7 +193,8 @@ def waiting(checkpoint: Path, rounds: int) -> dict[str, float]:
     recipe, brain = read_command(["small"]), make_brain(["small"], MeanTeacherBrain, classes=1)
     corpus = load_corpus(folder / "corpus.yaml")
     brain.fit(
-        EpochCounter(1), training_batches(corpus, brain.student, recipe["batch_size"], 60, 0, recipe["num_workers"])
+        EpochCounter(1),
+        training_batches(corpus, brain.student, recipe["batch_size"], 60, num_workers=recipe["num_workers"]),
     )
     share = brain.waiting_seconds / brain.training_seconds
     return {"small_step_with_data_seconds": brain.training_seconds / brain.batches_seen, "small_data_wait_share": share}

@@ -44,6 +44,7 @@ class_count: !PLACEHOLDER     # the trainer fills this in from the training labe
 number_of_epochs: 300
 steps_per_epoch: 118
 batch_size: 60                # per process; the corpus's per_batch quotas shrink to fit it
+rare_class_share: 0.5         # each of a source's N classes is in at least this / N of its windows; 0: draw evenly
 lr: 0.001
 cnn_lr: null                  # null: lr
 adapter_lr: 0.0001

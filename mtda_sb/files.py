@@ -9,6 +9,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from bs4 import UnicodeDammit
+
 from mtda_sb.errors import UserError
 
 MIB = 2**20
@@ -27,14 +29,12 @@ def cache_folder() -> Path:
 
 
 def read_text(path: Path, limit: int = 256 * MIB) -> str:
-    """A UTF-8 file of at most `limit` bytes, with any kind of line end turned into a line feed."""
+    """A file of at most `limit` bytes in UTF-8, UTF-16 or Windows-1252, with line feeds for its line ends."""
     try:
         if path.stat().st_size > limit:
             raise UserError(f"{path} is larger than the limit of {limit // MIB} MiB. Split it into several files.")
-        return path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        raise UserError(f"{path}, line {line}: not UTF-8 text. Save the file with the encoding UTF-8.") from None
+        text = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "cp1252"]).unicode_markup or ""
+        return text.replace("\r\n", "\n").replace("\r", "\n")
     except OSError as error:
         raise UserError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
 

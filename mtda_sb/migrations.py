@@ -18,7 +18,7 @@ import yaml
 from mtda_sb.errors import UserError
 
 if TYPE_CHECKING:
-    from mtda_sb.data.sources import Recording, Source
+    from mtda_sb.data.recordings import Recording, Source
 
 FORMAT_VERSION = 2
 
@@ -55,7 +55,9 @@ V1_DEFAULT_SLOTS = {
 NNET = "mtda_sb.nnet."
 
 # Keys that a complete recipe of an earlier release lacks, with the values that do what that release did.
-LATER_RECIPE_KEYS = "{}"
+LATER_RECIPE_KEYS = """
+rare_class_share: 0.0
+"""
 
 
 def check_version(version: object, path: Path) -> int:
@@ -86,14 +88,20 @@ def _add_v1_defaults(node: yaml.Node, defaults: Mapping[str, yaml.Node]) -> None
         _add_v1_defaults(child, defaults)
 
 
+def later_recipe_keys() -> dict[str, yaml.Node]:
+    return _entries(yaml.compose(LATER_RECIPE_KEYS))
+
+
 def upgrade_recipe(nodes: dict[str, yaml.Node]) -> None:
     """Add the later keys to a complete recipe, such as a run's hyperparams.yaml, in place."""
-    for key, node in _entries(yaml.compose(LATER_RECIPE_KEYS)).items():
+    for key, node in later_recipe_keys().items():
         nodes.setdefault(key, node)
 
 
 def earlier_fingerprints(sources: Sequence["Source"]) -> Iterator[str]:
     """What earlier releases may have stored for these sources, the cheapest to compute first."""
+    if not all(recording.known.is_whole for source in sources for recording in source.recordings):
+        return
     for decode_again in (False, True):
         digest = hashlib.sha256()
         for source in sources:

@@ -197,7 +197,12 @@ def test_corpus_file_from_windows_keeps_names_as_text(tmp_path):
     text = "\ufeffAliases: {no: 007}\r\nTRAIN:\r\n  1: {Audio: a\\b, labels: 2024, domain: on}\r\n"
     file = read_corpus_file(write(tmp_path / "corpus.yaml", text))
     (source,) = file.sources
-    assert (file.aliases, source.name, source.domain, source.audio) == ({"no": "007"}, "1", "on", tmp_path / "a/b")
+    assert (file.vocabulary.aliases, source.name, source.domain, source.audio) == (
+        {"no": "007"},
+        "1",
+        "on",
+        tmp_path / "a/b",
+    )
 
 
 def test_a_raven_selection_that_crosses_files_is_split(plain):
@@ -247,7 +252,7 @@ def test_a_tag_counts_by_the_share_of_its_recording_in_the_window(corpus):
 
 
 def test_batches_keep_their_quotas_and_cover_each_source_in_a_new_order(corpus):
-    sampler = batches.training_batches(load_corpus(corpus), CLOCK, 6, 20).batch_sampler
+    sampler = batches.training_batches(load_corpus(corpus), CLOCK, 6, 20, rare_class_share=0).batch_sampler
     drawn = np.array([[recording for recording, _ in sampler.batch(number)] for number in range(40)])
     assert (np.digitize(drawn, [30, 36, 42]) == [0, 0, 0, 1, 2, 3]).all()
     first, second = drawn[:20, :3].ravel(), drawn[20:, :3].ravel()

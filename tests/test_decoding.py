@@ -6,7 +6,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.ndimage import median_filter
 
-from mtda_sb.data.labels import Event
 from mtda_sb.decoding.boxes import Boxes
 from mtda_sb.decoding.decoder import Decoder, EventStream
 from mtda_sb.decoding.filters import Median
@@ -15,6 +14,7 @@ from mtda_sb.decoding.stitching import Stitcher, Windower
 from mtda_sb.evaluation.metrics import Scorer
 from mtda_sb.evaluation.score_files import load_for_evaluation
 from mtda_sb.evaluation.tuning import candidate_decoders, decode_all
+from mtda_sb.labels.records import Event
 
 quick = settings(max_examples=150, derandomize=True, deadline=None)
 curves = st.lists(st.integers(0, 16), min_size=1, max_size=80).map(lambda values: np.array(values, np.float32) / 16)

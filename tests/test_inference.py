@@ -17,10 +17,11 @@ from helpers import HEADER, TRUTH, cli, scene, start, write, write_audio
 from speechbrain.inference.interfaces import Pretrained
 
 from mtda_sb import SoundEventDetector
-from mtda_sb.data.readers import read_labels
 from mtda_sb.errors import UserError
 from mtda_sb.inference.model_folder import load_model
 from mtda_sb.inference.pipeline import Pipeline
+from mtda_sb.labels.dialects import ReadingSettings
+from mtda_sb.labels.reading import read_labels
 
 HOME = ["low", "<b>x</b>"]
 
@@ -213,17 +214,17 @@ def test_other_formats_and_undecodable_names_are_reported(run, recording, capfd)
     assert "a.wav\t" in output and "phone.m4a" in errors and "Rename the file" in errors and "2 of 3" in errors
 
 
-@pytest.mark.parametrize("form", ["tsv", "csv", "json", "audacity", "raven", "jams"])
+@pytest.mark.parametrize("form", ["tsv", "csv", "xlsx", "json", "audacity", "raven", "jams"])
 def test_what_is_written_is_read_back(run, detector, recording, tmp_path, form):
     model, awkward = shutil.copytree(run / "model", tmp_path / "model"), '=Öl, "a/b"'
     text = (model / "hyperparams.yaml").read_text()
     write(model / "hyperparams.yaml", text.replace("name: low", f"name: '{awkward}'"))
     write_audio(recording.with_name("-quiet.wav"), scene([], 3))
-    output = tmp_path / (f"events.{form}" if form in ("tsv", "csv", "json") else "events")
+    output = tmp_path / (f"events.{form}" if form in ("tsv", "csv", "xlsx", "json") else "events")
     assert (
         cli("detect", model, recording.parent, "--format", form, "--output", output, "--classes", awkward, HOME[1]) == 0
     )
-    labels = read_labels(output)
+    labels = read_labels(output, ReadingSettings({"ignore": ["confidence"]}))
     found = {name.removesuffix(".wav"): annotation.events for name, annotation in labels.recordings.items()}
     expected = detector.detect_file(recording, HOME).replace("low", awkward)
     assert not labels.problems and found.keys() == {"a", "-quiet"} and not found["-quiet"]
@@ -355,10 +356,10 @@ def test_the_report_is_self_contained_and_keeps_text_as_text(run):
 
 
 def test_the_worst_mistakes_come_first():
-    from mtda_sb.data.labels import Event
     from mtda_sb.decoding.scores import FrameScores
     from mtda_sb.evaluation.mistakes import worst_mistakes
     from mtda_sb.evaluation.reference import Reference
+    from mtda_sb.labels.records import Event
 
     scores = FrameScores(np.array([[0.9, 0, 0.3, 0, 0.1, 0, 0.6, 0, 0.8]]).T, np.arange(10.0))
     reference = Reference.from_events("strong", ["x"], {"a": [Event(t, t + 1, "x") for t in (0, 2, 4)]}, {"a": 9})

@@ -8,12 +8,15 @@ from helpers import HEADER, write
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from mtda_sb.data import tables
-from mtda_sb.data.labels import Event, fit_to_duration, merge_events
-from mtda_sb.data.names import NameIndex
-from mtda_sb.data.readers import read_labels
 from mtda_sb.data.targets import frame_targets
 from mtda_sb.errors import UserError
+from mtda_sb.labels import tables
+from mtda_sb.labels.dialects import ReadingSettings
+from mtda_sb.labels.matching import Extent, fit
+from mtda_sb.labels.names import NameIndex
+from mtda_sb.labels.reading import read_labels
+from mtda_sb.labels.records import Event, merge_events
+from mtda_sb.labels.vocabulary import Vocabulary
 
 quick = settings(max_examples=60, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 CLEAN = HEADER + "a.wav\t0.5\t1.25\tDog\na.wav\t2\t3.5\tCat\nb.wav\t\t\t\n"
@@ -23,7 +26,9 @@ RAVEN = "Selection\tView\tChannel\tBegin Time (s)\tEnd Time (s)\tLow Freq (Hz)\t
 
 @pytest.fixture
 def read(tmp_path):
-    return lambda text, name="labels.tsv", **options: read_labels(write(tmp_path / name, text), **options)
+    return lambda text, name="labels.tsv", **options: read_labels(
+        write(tmp_path / name, text), ReadingSettings(**options)
+    )
 
 
 def events(labels):
@@ -59,7 +64,7 @@ def test_a_table_reads_the_same_however_it_was_saved(read, text):
     [
         (HEADER + "a.wav\t0\t1\tDog\na.wav\t3\t2\tDog\n", "line 3: onset 3 and offset 2 are impossible"),
         (HEADER + "a.wav\t-1\t2\tDog\n", "line 2"),
-        (HEADER + "a.wav\t0:05\t2\tDog\n", "line 2: the onset '0:05' is not a number"),
+        (HEADER + "a.wav\t0:65\t2\tDog\n", "line 2: the onset '0:65' is not a number"),
         (HEADER + "a.wav\t1\tnan\tDog\n", "not a number"),
         (HEADER + "a.wav\t1\t2\t\n", "no label"),
         (HEADER + "\t1\t2\tDog\n", "filename is empty"),
@@ -67,11 +72,13 @@ def test_a_table_reads_the_same_however_it_was_saved(read, text):
         (HEADER.replace("\t", ",") + "a.wav,0,5,1,5,Dog\n", "6 cells under 4 columns"),
         (HEADER + 'a.wav\t0\t1\t"Dog\n', "quote"),
         ("filename\tduration\na.wav\t10.0\n", "filename, duration are not those of a label table"),
-        ("filename\tonset_ms\toffset_ms\tlabel\na.wav\t100\t200\tDog\n", "both in seconds"),
+        ("filename\tonset_ms\toffset\tlabel\na.wav\t100\t200\tDog\n", "different units"),
+        (HEADER + 'a.wav\t0\t1\t"Dog\na.wav\t1\t2\tCat"\n', "quote"),
+        ("Anfang\tDauer\tArt\n0.5\t2\tDog\n", "columns: {onset: Anfang, offset: Dauer, label: Art}"),
         ("filename\tonset\toffset\tlabel\tconfidence\na.wav\t0\t1\tDog\t80\n", "between 0 and 1"),
         ("0\t1\tDog\n1\t2\tCat\t0.5\n", "line 2: too many cells"),
         ("n/a\t1\tDog\n1\t2\tCat\n", "line 1: the onset 'n/a'"),
-        ("filename,position,duration,label\na,1.5,2,Dog\n", "position holds numbers"),
+        ("filename,place,duration,label\na,1.5,2,Dog\n", "place holds numbers"),
         ("filename,event_label,confidence\na,Dog,0\n", "confidence holds numbers"),
         (f"{RAVEN}\tAnalyst\tNotes\n1\tS\t1\t1\t2\t0\t9\tA\tDog\n", "Analyst, Notes"),
         ("some words\nmore words\n", "cannot be told apart"),
@@ -81,10 +88,10 @@ def test_a_fault_is_named(read, text, message):
     assert message in "\n".join(read(text).problems)
 
 
-@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "cp1252"])
-def test_another_encoding_is_named(tmp_path, encoding):
-    (tmp_path / "labels.tsv").write_bytes(CLEAN.replace("Dog", "Öl").encode(encoding))
-    assert "UTF-8" in read_labels(tmp_path / "labels.tsv").problems[0]
+@pytest.mark.parametrize("encoding", ["utf-16", "cp1252", "utf-8-sig"])
+def test_windows_encodings_are_read(tmp_path, encoding):
+    (tmp_path / "labels.tsv").write_bytes(CLEAN.replace("Dog", "Öl €").replace("\n", "\r\n").encode(encoding))
+    assert events(read_labels(tmp_path / "labels.tsv"))["a.wav"][0].label == "Öl €"
 
 
 def test_all_faults_are_listed_in_one_pass(read):
@@ -102,17 +109,26 @@ def test_a_file_without_rows_is_a_recording_without_events(read, text):
     assert events(read(text, "a.b.Table.1.selections.txt")) == {"a.b": []}
 
 
-def test_an_offset_is_clipped_and_a_late_onset_is_an_error(read):
-    annotation = read(HEADER + "a\t9\t10.115\tDog\n").recordings["a"]
-    assert fit_to_duration(annotation, 10) == [Event(9, 10, "Dog")]
-    with pytest.raises(UserError, match="line 2: the onset 9 s is past the end"):
-        fit_to_duration(annotation, 8)
+@pytest.mark.parametrize(
+    ("times", "duration", "outcome"),
+    [
+        ("9\t10.115", 10, [Event(9, 10, "Dog")]),
+        ("9\t12", 9.5, [Event(9, 9.5, "Dog")]),  # a classifier's window
+        ("9\t10.115", 8, "line 2: the onset 9 s is past the end"),
+        ("9.5\t12", 10, "line 2: the offset 12 s is past the end of the recording (10 s)"),
+    ],
+)
+def test_only_rounding_is_clipped(read, times, duration, outcome):
+    labels = read(f"{HEADER}a\t{times}\tDog\n")
+    fitted = fit(labels.recordings["a"], Extent(duration), labels).events
+    assert outcome in labels.problems[0] if labels.problems else fitted == outcome
 
 
 def test_audacity_skips_frequency_lines_and_reports_points(read):
-    labels = read("0.1\t0.4\tSP\n\\\t6441.0\t12296.5\n2.0\t2.0\tclick\n", "a.txt")
+    labels = read("0.1\t0.4\tSP\n\\\t6441.0\t12296.5\n2.0\t2.0\tSP\n", "a.txt")
+    Vocabulary().apply([labels])
     assert events(labels) == {"a": [Event(0.1, 0.4, "SP")]}
-    assert "line 3: 'click' is a point label" in labels.warnings[0]
+    assert "line 3: 'SP' is a point label" in labels.warnings[0]
 
 
 def test_headerless_maestro_and_tut(read):
@@ -132,7 +148,7 @@ def test_raven_reads_a_selection_once(read, column):
 def test_raven_with_several_candidate_columns_takes_a_setting(read):
     text = f"{RAVEN}\tSpecies\tAnnotation\n1\tS\t1\t1\t2\t0\t9\tEATO\tsong\n"
     assert "Species, Annotation" in read(text).problems[0]
-    assert events(read(text, label_column="annotation"))["labels"][0].label == "song"
+    assert events(read(text, columns={"label": ["annotation"]}))["labels"][0].label == "song"
 
 
 def test_raven_across_files_uses_the_file_offset(read):

@@ -10,13 +10,13 @@ import pandas as pd
 import pytest
 from helpers import HEADER, cli, write
 
-from mtda_sb.data.labels import Event
 from mtda_sb.decoding.scores import FrameScores
 from mtda_sb.evaluation.metrics import PSDS2, Scorer, evaluate
 from mtda_sb.evaluation.reference import Reference
 from mtda_sb.evaluation.score_files import read_scores, write_scores
 from mtda_sb.evaluation.selection import choose
 from mtda_sb.evaluation.tuning import candidate_decoders, tune_decoder
+from mtda_sb.labels.records import Event
 
 
 def noisy_case(seed, recordings=3, frames=120, frame_seconds=5.0, classes="abc", noise=0.4):
@@ -61,6 +61,11 @@ def library_figures(scores, classes, reference):
         "event_f1": collar_based.fscore(*inputs, 0.5, **collars)[0],
         "intersection_f1": intersection_based.fscore(*inputs, 0.5, dtc_threshold=0.5, gtc_threshold=0.5)[0],
         "segment_f1": segment_based.fscore(*inputs, durations, 0.5, segment_length=1.0)[0],
+    }
+    matching = {"dtc_threshold": 0.5, "gtc_threshold": 0.5}
+    _, per_class["precision"], per_class["recall"], counts = intersection_based.fscore(*inputs, 0.5, **matching)
+    per_class["false_alarms_per_hour"] = {
+        name: counts[name]["fps"] * 3600 / sum(durations.values()) for name in classes
     }
     return figures | {metric: (np.mean([own[name] for name in classes]), own) for metric, own in per_class.items()}
 
@@ -194,7 +199,9 @@ def test_evaluate_refuses_missing_scores_and_unknown_classes(tmp_path, capsys):
     assert cli(*words, "--alias", "Dog", "dog", "--classes", "dog", "--json") == 0
     assert json.loads(capsys.readouterr().out)["psds1"] == 1
     write(durations, "filename\tduration\na.wav\t4\n")
-    assert cli(*words) == 1 and "cover only a part" in capsys.readouterr().err
+    assert (
+        cli(*words, "--alias", "Dog", "dog", "--classes", "dog") == 1 and "cover only a part" in capsys.readouterr().err
+    )
 
 
 def selection_case(recordings):

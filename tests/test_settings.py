@@ -94,7 +94,9 @@ def test_an_alias_to_null_is_refused(tmp_path):
     text = "aliases: {x: null}\ntrain: {s: {audio: a, labels: b}}"
     with pytest.raises(UserError, match="line 1: expected a name here, not null"):
         read_corpus_file(write(tmp_path / "corpus.yaml", text))
-    assert read_corpus_file(write(tmp_path / "corpus.yaml", text.replace("null", "'null'"))).aliases == {"x": "null"}
+    assert read_corpus_file(write(tmp_path / "corpus.yaml", text.replace("null", "'null'"))).vocabulary.aliases == {
+        "x": "null"
+    }
 
 
 def test_two_stages_continue_from_the_runs_own_recipe(corpus, tmp_path, monkeypatch):

@@ -11,8 +11,8 @@ from helpers import cli, results_of
 from onnxruntime import InferenceSession
 
 from mtda_sb import SoundEventDetector
-from mtda_sb.data.labels import Event
 from mtda_sb.inference.model_folder import load_model
+from mtda_sb.labels.records import Event
 from mtda_sb.nnet.features import LogMel
 
 V1 = Path(__file__).parent / "stored/v1"

@@ -8,10 +8,10 @@ import pytest
 from helpers import cli, tone, write, write_audio
 
 from mtda_sb.config.datasets import dataset_script, locate_corpus
-from mtda_sb.data.audio.reading import read_audio
+from mtda_sb.data.audio.reading import read_excerpt
 from mtda_sb.data.checks import load_corpus
-from mtda_sb.data.labels import Event
 from mtda_sb.data.synthesis import Mixing, Sound, _label_rows, cut_at_silence, mix_scene, rms
+from mtda_sb.labels.records import Event
 
 
 def test_silence_is_trimmed_and_only_long_pauses_split():
@@ -72,7 +72,7 @@ def test_synthesize_is_seeded_and_keeps_a_recording_in_one_split(tmp_path, capsy
     assert a == b != c
     corpus, pitches = load_corpus(tmp_path / "a/corpus.yaml"), []
     for source in corpus.sources:
-        sounds = [read_audio(each.path, 16000, *each.events[0][:2]) for each in source.recordings]
+        sounds = [read_excerpt(each.file, each.facts.layout, 16000, *each.events[0][:2]) for each in source.recordings]
         assert {round(len(sound) / 16000, 2) for sound in sounds} == {0.3, 0.4}
         pitches += {int(np.abs(np.fft.rfft(sound, 16000))[300:].argmax() + 350) // 100 for sound in sounds}
     assert len(pitches) == len(set(pitches)) == 8 and corpus.classes == ("dog", "Öl, 1")

@@ -98,6 +98,16 @@ def _evaluate(parser: Parser) -> None:
     parser.add_argument("--threshold", type=_within(float, 0, 1), default=0.5, help="for the F1 scores (default: 0.5)")
     alias: dict[str, Any] = {"nargs": 2, "action": "append", "default": [], "metavar": ("LABEL", "CLASS")}
     parser.add_argument("--alias", help="the label also counts as the class, as in a corpus file", **alias)
+    parser.add_argument(
+        "--annotated", help="a table of the spans that were listened to, a label that marks them, or all"
+    )
+    parser.add_argument(
+        "--setting",
+        action="append",
+        default=[],
+        metavar="LINE",
+        help="a line of a corpus file, such as 'time_unit: samples'",
+    )
     parser.add_argument("--label_column", help="the column that holds the class, if several could")
     parser.add_argument("--allow_incomplete_test", action="store_true", help="score the recordings that have scores")
     parser.add_argument("--json", action="store_true")

@@ -106,23 +106,46 @@ def detect(arguments: Namespace) -> int:
     return 0
 
 
-def evaluate(arguments: Namespace) -> None:
-    from mtda_sb.evaluation import metrics
-    from mtda_sb.evaluation.score_files import load_for_evaluation
+def _truth(arguments: Namespace) -> Any:
+    """`--setting` takes the lines that a corpus file would hold."""
+    from mtda_sb.data import corpus_file
+    from mtda_sb.data.plain_yaml import Entry, compose
+    from mtda_sb.evaluation.inputs import Truth
+    from mtda_sb.labels.records import yaml_text
 
-    scores, classes, reference, coverage = load_for_evaluation(
+    lines = [
+        *arguments.setting,
+        *([f"label_column: {yaml_text(arguments.label_column)}"] if arguments.label_column else []),
+    ]
+    node = compose("\n".join(lines), "--setting")
+    keys = (*corpus_file.READING_KEYS, *corpus_file.VOCABULARY_KEYS, "annotated")
+    fields = Entry(node, Path("--setting")).mapping(keys) if node else {}
+    vocabulary = corpus_file.read_vocabulary(fields)
+    vocabulary.aliases |= dict(arguments.alias)
+    if arguments.classes and vocabulary.classes is None:  # the user has said which labels matter
+        vocabulary.classes = ["*"]
+    annotated = fields["annotated"].text() if "annotated" in fields else arguments.annotated
+    return Truth(
         arguments.labels,
-        arguments.scores,
         arguments.durations,
         arguments.audio,
+        annotated and corpus_file.read_annotated(annotated, Path(annotated).expanduser()),
+        corpus_file.read_reading_settings(fields),
+        vocabulary,
         arguments.classes,
-        arguments.label_column,
         arguments.allow_incomplete_test,
-        dict(arguments.alias),
     )
-    values: dict[str, Any] = metrics.evaluate(
-        scores, classes, reference, dict.fromkeys(classes, arguments.threshold)
-    ) | {"coverage": coverage}
+
+
+def evaluate(arguments: Namespace) -> None:
+    from mtda_sb.evaluation import metrics
+    from mtda_sb.evaluation.inputs import load_for_evaluation
+
+    inputs = load_for_evaluation(_truth(arguments), arguments.scores)
+    reference, coverage = inputs.reference, inputs.coverage
+    thresholds = dict.fromkeys(inputs.classes, arguments.threshold)
+    values = metrics.evaluate(inputs.scores, inputs.classes, reference, thresholds)
+    values |= {"coverage": coverage, "left_out": inputs.left_out}
     if arguments.json:
         print(json.dumps(values, indent=2))
         return

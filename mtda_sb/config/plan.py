@@ -51,7 +51,7 @@ NOT_NEGATIVE = (
     "consistency_weight",
     "ckpt_interval_minutes",
 )
-SHARES = ("ema_decay", "interpolation_share", "dropout")
+SHARES = ("ema_decay", "interpolation_share", "dropout", "rare_class_share")
 OPTIONAL = (
     "encoder_layers",
     "encoder_width",
@@ -82,6 +82,7 @@ class Plan:
     number_of_epochs: int
     steps_per_epoch: int
     batch_size: int
+    rare_class_share: float
     num_workers: int
     distributed_backend: str | None
     decoder: str

@@ -4,7 +4,9 @@ import logging
 import os
 import signal
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,6 +14,7 @@ from speechbrain.utils.distributed import is_distributed_initialized
 from torch.utils.data import DataLoader, Sampler
 
 from mtda_sb.data.corpus import Corpus
+from mtda_sb.data.slots import plan_slots
 from mtda_sb.data.windows import Clock, SoftTargets, WindowDataset
 
 logger = logging.getLogger(__name__)
@@ -48,46 +51,57 @@ def _shuffled(seed: int, source: int, round_number: int, slots: int) -> tuple[np
     return generator.permutation(slots), generator.uniform(-0.5, 0.5, slots)
 
 
+@dataclass(frozen=True)
+class Drawing:
+    """How batches are drawn."""
+
+    batch_size: int
+    steps_per_epoch: int
+    seed: int = 0
+    num_workers: int = 0
+    rare_class_share: float = 0.5  # each class is in at least this share of a source's windows, over their number
+    use_unheard: bool = True  # audio outside the annotated spans serves as unlabelled data
+    on_grid: bool = False  # windows are not moved, so that a cache meets them again
+
+
 class QuotaSampler(Sampler[list[tuple[int, float]]]):
     """Each source runs through its windows in an order that is drawn anew for every pass.
 
     A batch is a function of the seed and its number, so the trainer only sets the `numbers` to draw.
-    Processes take different stretches of one order. With `on_grid`, windows start at multiples of their length.
+    Processes take different stretches of one order.
     """
 
-    def __init__(
-        self, corpus: Corpus, dataset: WindowDataset, batch_size: int, steps_per_epoch: int, seed: int, on_grid: bool
-    ) -> None:
-        self.quotas = quotas([source.spec.per_batch for source in corpus.train], batch_size)
-        self.steps_per_epoch, self.seed, self.on_grid = steps_per_epoch, seed, on_grid
-        self.window_seconds = dataset.window_seconds
-        self.numbers = range(steps_per_epoch)
+    def __init__(self, corpus: Corpus, window_seconds: float, drawing: Drawing) -> None:
+        self.quotas = quotas([source.spec.per_batch for source in corpus.train], drawing.batch_size)
+        self.drawing, self.window_seconds = drawing, window_seconds
+        self.numbers = range(drawing.steps_per_epoch)
         self.rank, self.world_size = rank_and_size()
-        self._slots = []  # per source: (recording number, slot number, latest start)
-        first = 0
-        for source in corpus.train:
-            self._slots.append(
-                [
-                    (number, slot, max(recording.duration - self.window_seconds, 0.0))
-                    for number, recording in enumerate(source.recordings, first)
-                    for slot in range(dataset.slots(recording))
-                ]
+        self._firsts = np.cumsum([0, *(len(source.recordings) for source in corpus.train)]).tolist()
+        self._slots = [
+            plan_slots(
+                [recording.aliased(corpus.aliases) for recording in source.recordings],
+                window_seconds,
+                drawing.rare_class_share,
+                drawing.use_unheard and source.spec.consistency,
+                drawing.on_grid,
             )
-            first += len(source.recordings)
+            for source in corpus.train
+        ]
 
     def batch(self, number: int) -> list[tuple[int, float]]:
         windows = []
         for source, (quota, slots) in enumerate(zip(self.quotas, self._slots, strict=True)):
             first = (number * self.world_size + self.rank) * quota
             for draw in range(first, first + quota):
-                order, jitter = _shuffled(self.seed, source, draw // len(slots), len(slots))
-                recording, slot, latest = slots[order[draw % len(slots)]]
-                start = (slot + (0 if self.on_grid else jitter[draw % len(slots)])) * self.window_seconds
-                windows.append((recording, float(np.clip(start, 0, latest))))
+                order, jitter = _shuffled(self.drawing.seed, source, draw // len(slots), len(slots))
+                slot = slots[order[draw % len(slots)]]
+                shift = 0 if self.drawing.on_grid else jitter[draw % len(slots)] * self.window_seconds
+                start = float(np.clip(slot.start + shift, slot.earliest, slot.latest))
+                windows.append((self._firsts[source] + slot.recording, start))
         return windows
 
     def __len__(self) -> int:
-        return self.steps_per_epoch
+        return self.drawing.steps_per_epoch
 
     def __iter__(self) -> Iterator[list[tuple[int, float]]]:
         return map(self.batch, self.numbers)
@@ -104,20 +118,18 @@ def training_batches(
     clock: Clock,
     batch_size: int,
     steps_per_epoch: int,
-    seed: int = 0,
-    num_workers: int = 0,
-    on_grid: bool = False,
     distilled: SoftTargets | None = None,
+    **more: Any,
 ) -> DataLoader:
-    """The loader that `MeanTeacherBrain.fit` takes. `clock` is the model."""
-    dataset = WindowDataset(corpus, clock, distilled)
-    sampler = QuotaSampler(corpus, dataset, batch_size, steps_per_epoch, seed, on_grid)
+    """The loader that `MeanTeacherBrain.fit` takes. `clock` is the model. `more` are fields of `Drawing`."""
+    dataset, drawing = WindowDataset(corpus, clock, distilled), Drawing(batch_size, steps_per_epoch, **more)
+    sampler = QuotaSampler(corpus, dataset.window_seconds, drawing)
     shares = ", ".join(f"{quota} {source.name}" for quota, source in zip(sampler.quotas, corpus.train, strict=True))
     logger.info("Each batch: %s.", shares)
     return DataLoader(
         dataset,
         batch_sampler=sampler,
-        num_workers=num_workers,
+        num_workers=drawing.num_workers,
         worker_init_fn=_leave_signals_to_the_trainer,
         generator=torch.Generator(),  # so that starting an epoch draws nothing from the global generator
         pin_memory=torch.cuda.is_available(),

@@ -7,11 +7,11 @@ from pathlib import Path
 from statistics import median
 
 from mtda_sb.data.corpus import Corpus, read_corpus
-from mtda_sb.data.labels import merge_events
-from mtda_sb.data.sources import Source
-from mtda_sb.data.tables import format_rows, raise_any
+from mtda_sb.data.recordings import Source
 from mtda_sb.errors import some, suggest
 from mtda_sb.files import cache_folder, write_text
+from mtda_sb.labels.records import merge_events
+from mtda_sb.labels.tables import format_rows, raise_any
 
 logger = logging.getLogger(__name__)
 FRAMES_PER_EVENT = 4
@@ -63,7 +63,7 @@ def _check_missing(corpus: Corpus, allow_incomplete_test: bool) -> None:
     for source in corpus.sources:
         if source.missing:
             summary = (
-                f"{source.spec}: {len(source.missing)} of {len(source.missing) + len(source.recordings)} listed "
+                f"{source.spec}: {len(source.missing)} of {len(source.missing) + source.total} listed "
                 f"recordings are not in {source.spec.audio} ({some(source.missing)}{whereabouts})."
             )
             if source.spec.split == "test" and not allow_incomplete_test:
@@ -133,6 +133,6 @@ def _check_contents(corpus: Corpus) -> None:
     ]
     if not any(positives[str(source.spec)] for source in corpus.valid):
         problems.append(
-            "There is nothing to validate on. A class must occur in at least two recordings: label more, cut a "
-            "long one into several files, or add a `valid` source with events of the trained classes."
+            "There is nothing to validate on. A class must occur in two recordings, or twice in one of 20 s or more. "
+            "Label more, or add a `valid` source with events of the trained classes."
         )

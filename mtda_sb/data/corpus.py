@@ -2,16 +2,21 @@
 
 import hashlib
 import json
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
+from mtda_sb.data.audio.reading import find_audio
 from mtda_sb.data.corpus_file import SPLITS, SourceSpec, read_corpus_file
-from mtda_sb.data.labels import Labels, counts_as
-from mtda_sb.data.readers import read_labels
-from mtda_sb.data.sources import Findings, Source, load_source
+from mtda_sb.data.recordings import Findings, Source, Split
+from mtda_sb.data.sources import load_source
 from mtda_sb.data.splits import DEFAULT_VALID_SHARE, hold_out, remove_shared
+from mtda_sb.data.time_blocks import hold_out_blocks
 from mtda_sb.errors import UserError, some, suggest
+from mtda_sb.labels.matching import take_marked_spans
+from mtda_sb.labels.reading import read_labels
+from mtda_sb.labels.records import Labels, add_line, counts_as
 from mtda_sb.migrations import earlier_fingerprints
 
 MAX_CLASSES = 2000
@@ -48,6 +53,9 @@ def fingerprint(sources: Iterable[Source]) -> str:
         for recording in source.recordings:
             events = [(float(e.onset), float(e.offset), e.label, float(e.confidence)) for e in recording.events]
             digest.update(json.dumps([recording.facts.digest, sorted(events), sorted(recording.tags)]).encode())
+            if not recording.known.is_whole:
+                spans = [own and sorted(span[:3] for span in own) for own in recording.known]
+                digest.update(json.dumps([spans, recording.span]).encode())
     return digest.hexdigest()[:16]
 
 
@@ -62,15 +70,26 @@ def read_corpus(path: Path, root: Path | None = None) -> Corpus:
     `mtda_sb.data.checks.load_corpus` also runs the checks, and raises.
     """
     file = read_corpus_file(path, root)
-    corpus = Corpus(path, file.aliases)
+    corpus = Corpus(path, {})
     specs = [spec for spec in file.sources if _is_present(spec, corpus)]
-    labels = {spec: read_labels(spec.labels, spec.label_column) for spec in specs if spec.labels}
+    audio = {folder: find_audio(folder) for folder in {spec.audio for spec in specs}}
+    labels = {str(spec): read_labels(spec.labels, spec.reading, audio[spec.audio]) for spec in specs if spec.labels}
     _split_tags(labels.values())
     for spec in specs:
+        if spec.labels:
+            take_marked_spans(labels[str(spec)], spec.annotated)
+    problems, warnings = file.vocabulary.apply(list(labels.values()))
+    corpus.findings.problems += problems
+    corpus.findings.warnings += warnings
+    corpus.aliases = file.vocabulary.aliases
+    sequences = {name for name, own in labels.items() if own.is_sequence}
+    for spec in specs:
         try:
-            getattr(corpus, spec.split).append(load_source(spec, labels.pop(spec, None), corpus.findings))
+            source = load_source(spec, audio[spec.audio], labels.pop(str(spec), None), corpus.findings)
+            getattr(corpus, spec.split).append(source)
         except UserError as error:
             corpus.findings.problems.append(f"{spec}: {error}")
+    _note_unlabelled(corpus, sequences)
     corpus.removed["test"] = remove_shared(corpus.train + corpus.valid, corpus.test, corpus.findings)
     _hold_out(corpus, by_default=not any(spec.split == "valid" or spec.valid_share for spec in file.sources))
     corpus.removed["valid"] = remove_shared(corpus.train, corpus.valid, corpus.findings)
@@ -95,20 +114,64 @@ def _is_present(spec: SourceSpec, corpus: Corpus) -> bool:
 
 def _split_tags(all_labels: Iterable[Labels]) -> None:
     all_labels = list(all_labels)
+    if not any(labels.kind == "weak" for labels in all_labels):
+        return
     timed = {event.label for labels in all_labels for item in labels.recordings.values() for event in item.events}
     for labels in all_labels:
         if labels.kind == "weak":
             labels.split_tags(timed)
 
 
+def _note_unlabelled(corpus: Corpus, sequences: Collection[str]) -> None:
+    """`sequences` are the sources with one Raven table for several files, which cannot name a quiet one."""
+    if not any(source.unlabelled for source in corpus.sources):
+        return
+    used = {recording.path for source in corpus.sources for recording in source.recordings}
+    for source in corpus.sources:
+        source.unlabelled = {name: path for name, path in source.unlabelled.items() if path not in used}
+        if not source.unlabelled:
+            continue
+        fault = f"{source.spec}: {len(source.unlabelled)} audio files have no labels ({some(source.unlabelled)})"
+        if source.spec.annotated is not None:
+            corpus.findings.warnings.append(f"{fault} and are left out.")
+        elif str(source.spec) in sequences:
+            corpus.findings.problems.append(
+                f"{fault}. They may be quiet, or nobody listened to them. `annotated: listed` leaves them out. "
+                f"If they are quiet: {add_line('annotated: all')}"
+            )
+        else:
+            corpus.findings.warnings.append(
+                f"{fault} and are left out. If nothing sounds in them, give the source `annotated: all`."
+            )
+
+
 def _hold_out(corpus: Corpus, by_default: bool) -> None:
+    """By the first of three ways that leaves an event to validate on."""
+    shares = []
     for source in corpus.train:
         share = DEFAULT_VALID_SHARE if by_default and source.spec.labels else source.spec.valid_share
         if share and any(other.name == source.name for other in corpus.valid):
             corpus.findings.problems.append(f"{source.spec} has a valid_share, but `valid` has that name. Rename one.")
-        elif share and (held := hold_out(source, share)):
-            corpus.valid.append(held)
-            corpus.held_out[source.name] = [recording.name for recording in held.recordings]
+        elif share:
+            shares.append((source, share))
+    ways: list[Callable[[Source, float], Split]] = [hold_out, partial(hold_out, labelled_first=True), hold_out_blocks]
+    for way in ways:
+        splits = [way(source, share) for source, share in shares]
+        held = [recording for split in splits for recording in split.valid]
+        if any(source.labels for source in corpus.valid) or any(recording.labels for recording in held):
+            break
+    for (source, _), split in zip(shares, splits, strict=True):
+        if not split.valid:
+            continue
+        source.recordings = split.train
+        corpus.valid.append(Source(replace(source.spec, split="valid"), source.kind, split.valid))
+        corpus.held_out[source.name] = [recording.name for recording in split.valid]
+        if way is hold_out_blocks:
+            corpus.findings.warnings.append(
+                f"{source.spec} has too few recordings to hold one out, so it is split by time: validation has "
+                f"{len(split.valid)} blocks, {sum(each.duration for each in split.valid):.0f} s in all. Expect lower "
+                "scores on other recordings."
+            )
 
 
 def _assign_classes(corpus: Corpus) -> None:

@@ -1,17 +1,24 @@
 """The corpus file: which sources a corpus has, and where they are."""
 
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from mtda_sb.data.labels import counts_as
 from mtda_sb.data.plain_yaml import Entry
+from mtda_sb.labels.columns import SETTABLE_ROLES
+from mtda_sb.labels.dialects import SECONDS_PER_UNIT, ReadingSettings
+from mtda_sb.labels.matching import WHOLE_RECORDINGS
+from mtda_sb.labels.records import counts_as
+from mtda_sb.labels.vocabulary import Vocabulary
 
 SPLITS = ("train", "valid", "test")
 DEFAULT_DOMAIN = "default"
 TRAIN_KEYS = ("per_batch", "valid_share", "consistency")
-KEYS = ("audio", "labels", "domain", "label_column", "recordings", "score_classes", "optional", "name_space", "hint")
-AUDIO_KEYS = ("channel", "allow_truncated")
+AUDIO_KEYS = ("audio", "channel", "allow_truncated", "recordings", "optional", "name_space", "hint")
+READING_KEYS = ("columns", "label_column", "time_unit", "decimal_mark", "default_label", "point_seconds")
+KEYS = (*AUDIO_KEYS, "labels", "annotated", "domain", "score_classes", *READING_KEYS)
+VOCABULARY_KEYS = ("aliases", "rename", "unsure", "classes")
 
 
 @dataclass(frozen=True)
@@ -23,7 +30,8 @@ class SourceSpec:
     audio: Path
     labels: Path | None = None
     domain: str = DEFAULT_DOMAIN
-    label_column: str | None = None
+    annotated: Path | str | None = None
+    reading: ReadingSettings = ReadingSettings()
     recordings: Path | tuple[str, ...] | None = None
     score_classes: tuple[str, ...] | None = None
     optional: bool = False
@@ -43,13 +51,13 @@ class SourceSpec:
 class CorpusFile:
     path: Path
     sources: tuple[SourceSpec, ...]
-    aliases: dict[str, str]
+    vocabulary: Vocabulary
 
 
 def read_corpus_file(path: Path, root: Path | None = None) -> CorpusFile:
     """Parse a corpus file. Its paths are relative to `root`, by default the folder that it is in."""
     document = Entry.read(path)
-    sections = document.mapping([*SPLITS, "aliases"])
+    sections = document.mapping([*SPLITS, *VOCABULARY_KEYS])
     sources = tuple(
         _source(split, name, entry, root or path.parent)
         for split in SPLITS
@@ -58,33 +66,61 @@ def read_corpus_file(path: Path, root: Path | None = None) -> CorpusFile:
     )
     if not any(source.split == "train" and source.labels for source in sources):
         raise document.error("`train` needs a labelled source, such as `mine: {audio: wavs, labels: labels.tsv}`.")
-    entries = sections["aliases"].mapping() if "aliases" in sections else {}
-    aliases = {label: entry.name() for label, entry in entries.items()}
-    for label, entry in entries.items():
+    return CorpusFile(path, sources, read_vocabulary(sections))
+
+
+def read_vocabulary(sections: Mapping[str, Entry]) -> Vocabulary:
+    pairs = {key: sections[key].mapping() if key in sections else {} for key in ("aliases", "rename")}
+    aliases, rename = ({label: entry.name() for label, entry in own.items()} for own in pairs.values())
+    for label, entry in pairs["aliases"].items():
         if counts_as(label, aliases)[-1] in aliases:
             raise entry.error(f"the alias {label!r} leads in a circle. An alias runs one way.")
-    return CorpusFile(path, sources, aliases)
+    lists = {key: sections[key].one_or_more() for key in ("unsure", "classes") if key in sections}
+    return Vocabulary(aliases, rename, lists.get("unsure", ()), lists.get("classes"))
+
+
+def read_reading_settings(fields: Mapping[str, Entry]) -> ReadingSettings:
+    roles = fields["columns"].mapping(SETTABLE_ROLES) if "columns" in fields else {}
+    if "label_column" in fields:
+        roles.setdefault("label", fields["label_column"])
+    columns = {role: tuple(entry.one_or_more()) for role, entry in roles.items()}
+    for role, titles in columns.items():
+        if len(titles) != 1 and role not in ("label", "ignore"):
+            raise roles[role].error(f"{role} is one column.")
+    readers: dict[str, Callable[[Entry], Any]] = {
+        "time_unit": lambda entry: entry.choice(SECONDS_PER_UNIT),
+        "decimal_mark": lambda entry: entry.choice(".,"),
+        "default_label": Entry.name,
+        "point_seconds": Entry.positive,
+    }
+    return ReadingSettings(columns, **{key: read(fields[key]) for key, read in readers.items() if key in fields})
+
+
+def read_annotated(text: str, place: Path) -> Path | str:
+    """A file or folder if there is one at `place`, and otherwise a word or a label."""
+    if text.lower() in WHOLE_RECORDINGS:
+        return text.lower()
+    return place if place.exists() else text
 
 
 def _source(split: str, name: str, entry: Entry, root: Path) -> SourceSpec:
     if name.startswith(".") or any(mark in name for mark in "/\\"):
         raise entry.error(f"the source name {name!r} becomes a folder name. Leave out slashes and a leading dot.")
-    fields = entry.mapping(KEYS + AUDIO_KEYS + (TRAIN_KEYS if split == "train" else ()))
+    fields = entry.mapping(KEYS + (TRAIN_KEYS if split == "train" else ()))
     for needed in ["audio"] if split == "train" else ["audio", "labels"]:
         if needed not in fields:
             raise entry.error(f"{split}/{name} needs `{needed}`.")
-    if "valid_share" in fields and "labels" not in fields:
-        raise entry.error(f"{split}/{name} has no labels, so none of it can be held out for validation.")
-    values: dict[str, Any] = {}
-    for key, field in fields.items():
-        if key in ("recordings", "score_classes") and (field.is_list or key == "score_classes"):
-            values[key] = tuple(field.texts())
-        elif key in ("audio", "labels", "recordings"):
-            values[key] = field.location(root)
-        elif key in ("optional", "consistency", "allow_truncated"):
-            values[key] = field.flag()
-        else:
-            values[key] = {"per_batch": field.count, "channel": field.count, "valid_share": field.share}.get(
-                key, field.text
-            )()
+    if needless := [key for key in ("valid_share", "annotated") if key in fields and "labels" not in fields]:
+        raise entry.error(f"{split}/{name} has no labels, so it cannot have `{needless[0]}`.")
+    readers: dict[str, Callable[[Entry], Any]] = {
+        **dict.fromkeys(["audio", "labels"], lambda field: field.location(root)),
+        **dict.fromkeys(["optional", "consistency", "allow_truncated"], Entry.flag),
+        **dict.fromkeys(["per_batch", "channel"], Entry.count),
+        "recordings": lambda field: tuple(field.texts()) if field.is_list else field.location(root),
+        "annotated": lambda field: read_annotated(field.text(), field.location(root)),
+        "score_classes": lambda field: tuple(field.texts()),
+        "valid_share": Entry.share,
+    }
+    values = {key: readers.get(key, Entry.text)(field) for key, field in fields.items() if key not in READING_KEYS}
+    values["reading"] = read_reading_settings(fields)
     return SourceSpec(split, name, **values)

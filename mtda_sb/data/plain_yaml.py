@@ -1,6 +1,8 @@
 """YAML files that hold only text, lists and mappings: corpus files and study files."""
 
+import math
 from collections.abc import Collection
+from contextlib import suppress
 from itertools import chain
 from pathlib import Path
 
@@ -103,6 +105,20 @@ class Entry:
             raise self.error("expected a list here, such as [first, second].")
         return [Entry(node, self.path).text() for node in self.node.value]
 
+    def one_or_more(self) -> list[str]:
+        return self.texts() if self.is_list else [self.name()]
+
+    def choice(self, options: Collection[str]) -> str:
+        if self.text().lower() not in list(options):
+            raise self.error(f"expected one of {', '.join(map(repr, options))}, not {self.text()!r}.")
+        return self.text().lower()
+
+    def positive(self) -> float:
+        with suppress(ValueError):
+            if 0 < (value := float(self.text())) < math.inf:
+                return value
+        raise self.error(f"expected a number above 0, such as 0.1, not {self.text()!r}.")
+
     def flag(self) -> bool:
         if self.text().lower() not in BOOLEANS:
             raise self.error(f"expected true or false, not {self.text()!r}.")
@@ -114,11 +130,9 @@ class Entry:
         return int(self.text())
 
     def share(self) -> float:
-        try:
+        with suppress(ValueError):
             if 0 < (value := float(self.text())) < 1:
                 return value
-        except ValueError:
-            pass
         raise self.error(f"expected a share between 0 and 1, such as 0.1, not {self.text()!r}.")
 
     def location(self, root: Path) -> Path:

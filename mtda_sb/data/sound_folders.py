@@ -12,9 +12,9 @@ from mtda_sb.data.audio.audit import AudioFacts, audit
 from mtda_sb.data.audio.reading import AudioFile, find_audio, read_audio
 from mtda_sb.data.corpus_file import DEFAULT_DOMAIN, SPLITS
 from mtda_sb.data.synthesis import SAMPLE_RATE, Mixing, Part, Sound, cut_at_silence, write_corpus
-from mtda_sb.data.tables import format_rows, raise_any
 from mtda_sb.errors import UserError
 from mtda_sb.files import new_folder, require_empty, write_text
+from mtda_sb.labels.tables import format_rows, raise_any
 
 logger = logging.getLogger(__name__)
 HELD_SHARE = 0.15  # of the source recordings, for validation and again for the test

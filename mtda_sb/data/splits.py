@@ -1,32 +1,35 @@
 """Holding recordings out for validation, and keeping each recording within one split."""
 
 import hashlib
-import unicodedata
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from mtda_sb.data.audio.copies import find_copies
-from mtda_sb.data.names import without_suffix
-from mtda_sb.data.sources import Findings, Recording, Source
+from mtda_sb.data.recordings import Findings, Recording, Source, Split
 from mtda_sb.errors import some
+from mtda_sb.labels.names import nfc, without_suffix
 
 DEFAULT_VALID_SHARE = 0.15
 SMALLEST_STRATUM = 4
 MOST_HELD = 0.55  # of a source's seconds
 
 
-def hold_out(source: Source, share: float) -> Source | None:
-    """Move a share of each subfolder's recordings into a new validation source.
+def hold_out(source: Source, share: float, labelled_first: bool = False) -> Split:
+    """Hold out a share of each subfolder's recordings.
 
     The draw has a fixed seed of its own, so runs with different training seeds validate on the same
     recordings and can be compared and ensembled. The last example of a class stays in training.
     """
+
+    def order(recording: Recording) -> tuple[bool, bytes]:
+        return labelled_first and not recording.labels, hashlib.sha256(without_suffix(recording.name).encode()).digest()
+
     folders = Counter(PurePosixPath(recording.name).parent for recording in source.recordings)
     strata: dict[object, list[Recording]] = defaultdict(list)
-    for recording in source.recordings:
+    for recording in (each for each in source.recordings if each.heard):
         folder = PurePosixPath(recording.name).parent
         strata[folder if folders[folder] >= SMALLEST_STRATUM else None].append(recording)
     examples = Counter(label for recording in source.recordings for label in recording.labels)
@@ -34,16 +37,14 @@ def hold_out(source: Source, share: float) -> Source | None:
     room = max(share, MOST_HELD) * sum(recording.duration for recording in source.recordings)
     for recordings in strata.values():
         goal = len(held) + min(max(1, round(share * len(recordings))), len(recordings) - 1)
-        for recording in sorted(recordings, key=lambda r: hashlib.sha256(without_suffix(r.name).encode()).digest()):
-            if len(held) < goal and recording.duration <= room and all(examples[n] > 1 for n in recording.labels):
+        for recording in sorted(recordings, key=order):
+            affordable = recording.duration <= room and all(examples[name] > 1 for name in recording.labels)
+            if len(held) < goal and affordable:
                 room -= recording.duration
                 held.add(recording.name)
                 examples.subtract(recording.labels)
-    if not held:
-        return None
-    valid = [recording for recording in source.recordings if recording.name in held]
-    source.recordings = [recording for recording in source.recordings if recording.name not in held]
-    return Source(replace(source.spec, split="valid"), source.kind, valid)
+    train = [recording for recording in source.recordings if recording.name not in held]
+    return Split(train, [recording for recording in source.recordings if recording.name in held])
 
 
 class Identity(NamedTuple):
@@ -52,10 +53,15 @@ class Identity(NamedTuple):
     keys: tuple[str, ...]  # its digest, and its name within a `name_space`
     seconds: float = 0.0
     sketch: bytes = b""
+    start: float = 0.0  # of a part of the file
+    end: float = math.inf
+
+    def overlaps(self, other: "Identity") -> bool:
+        return self.start < other.end and other.start < self.end
 
 
 def _global_names(source: Source, name: str) -> tuple[str, ...]:
-    stem = unicodedata.normalize("NFC", without_suffix(PurePosixPath(name).name))
+    stem = nfc(without_suffix(PurePosixPath(name).name))
     return (f"{source.spec.name_space}/{stem}",) if source.spec.name_space else ()
 
 
@@ -63,8 +69,8 @@ def identities(sources: Iterable[Source], with_missing: bool = False) -> list[Id
     found = []
     for source in sources:
         for recording in source.recordings:
-            keys = (recording.facts.digest, *_global_names(source, recording.name))
-            found.append(Identity(keys, recording.duration, recording.facts.sketch))
+            keys = (recording.facts.digest, *_global_names(source, recording.path.name))
+            found.append(Identity(keys, recording.facts.duration, recording.facts.sketch, *recording.span or ()))
         if with_missing:
             found += [Identity(_global_names(source, name)) for name in source.missing]
     return found
@@ -72,10 +78,19 @@ def identities(sources: Iterable[Source], with_missing: bool = False) -> list[Id
 
 def shared_recordings(source: Source, others: Sequence[Identity]) -> list[str]:
     """The names of the source's recordings that are among `others`, or are a copy of one."""
-    own, taken = identities([source]), {key for other in others for key in other.keys}
-    shared = {position for position, each in enumerate(own) if not taken.isdisjoint(each.keys)}
-    shared.update(find_copies([(e.seconds, e.sketch) for e in own], [(e.seconds, e.sketch) for e in others]))
-    return sorted(source.recordings[position].name for position in shared)
+    own, by_key = identities([source]), defaultdict(list)
+    for position, other in enumerate(others):
+        for key in other.keys:
+            by_key[key].append(position)
+    pairs = [
+        (position, other) for position, each in enumerate(own) for key in each.keys for other in by_key.get(key, ())
+    ]
+    pairs += find_copies(
+        [(each.seconds, each.sketch) for each in own], [(each.seconds, each.sketch) for each in others]
+    )
+    return sorted(
+        {source.recordings[position].name for position, other in pairs if own[position].overlaps(others[other])}
+    )
 
 
 def remove_shared(sources: list[Source], protected: list[Source], findings: Findings) -> dict[str, list[str]]:
@@ -86,6 +101,7 @@ def remove_shared(sources: list[Source], protected: list[Source], findings: Find
         if shared := shared_recordings(source, taken):
             names = set(shared)
             source.recordings = [recording for recording in source.recordings if recording.name not in names]
+            source.dropped += len(shared)
             removed[str(source.spec)] = shared
             findings.warnings.append(
                 f"{source.spec}: {len(shared)} recordings are also in {protected[0].spec.split} "

@@ -7,7 +7,7 @@ from typing import Any
 from mtda_sb.data.checks import event_durations
 from mtda_sb.data.corpus import Corpus
 from mtda_sb.data.corpus_file import SPLITS
-from mtda_sb.data.sources import Source
+from mtda_sb.data.recordings import Source
 from mtda_sb.text_tables import plain_table
 
 
@@ -31,15 +31,19 @@ def _summarise_source(source: Source) -> dict[str, Any]:
     per_class: dict[str, dict[str, Any]] = {label: {"events": counts[label]} for label in sorted(counts)}
     for label, lengths in event_durations([source]).items():
         per_class[label] |= {"shortest": min(lengths), "median": median(lengths), "longest": max(lengths)}
+    labelled = [] if source.kind == "unlabeled" else source.recordings
     return {
         "kind": source.kind,
         "domain": source.spec.domain,
         "recordings": len(source.recordings),
         "hours": sum(recording.duration for recording in source.recordings) / 3600,
+        "annotated_hours": sum(end - start for each in labelled for start, end in each.heard) / 3600,
+        "unsure_seconds": sum(recording.unsure_seconds for recording in labelled),
         "events": counts.total(),
         "classes": list(per_class),
         "per_class": per_class,
         "missing": len(source.missing),
+        "left_out": source.left_out,
         "coverage": source.coverage,
         "example": str(source.recordings[0].path) if source.recordings else None,
     }
@@ -47,7 +51,7 @@ def _summarise_source(source: Source) -> dict[str, Any]:
 
 def describe(summary: dict[str, Any]) -> str:
     sources = {f"{split}/{name}": facts for split in SPLITS for name, facts in summary[split].items()}
-    columns = ["kind", "domain", "recordings", "hours", "events", "missing"]
+    columns = ["kind", "domain", "recordings", "hours", "annotated_hours", "events", "missing", "left_out"]
     parts = [plain_table(["source", *columns], [[name, *map(facts.get, columns)] for name, facts in sources.items()])]
     columns = ["events", "shortest", "median", "longest"]
     for name, facts in sources.items():

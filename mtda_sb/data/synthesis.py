@@ -12,10 +12,10 @@ import yaml
 from scipy.ndimage import binary_closing, find_objects, label
 from tqdm import tqdm
 
-from mtda_sb.data.labels import Event, Kind, merge_events
-from mtda_sb.data.tables import format_rows
 from mtda_sb.data.targets import frame_targets
 from mtda_sb.files import write_text
+from mtda_sb.labels.records import Event, Kind, merge_events
+from mtda_sb.labels.tables import format_rows
 
 SAMPLE_RATE = 16000
 BLOCK = 160  # samples in which silence is measured

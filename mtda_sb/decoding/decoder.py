@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from mtda_sb.data.labels import Event
 from mtda_sb.decoding.boxes import Boxes
 from mtda_sb.decoding.filters import Filter, Identity, Median
 from mtda_sb.decoding.scores import FrameScores
+from mtda_sb.labels.records import Event
 
 Setting = Mapping[str, Any]  # such as {"kind": "median", "seconds": 0.448}
 KINDS: dict[str, Callable[..., Filter]] = {"none": lambda frame_seconds: Identity(), "median": Median, "boxes": Boxes}
@@ -48,7 +48,9 @@ class Decoder:
 
     def events(self, scores: FrameScores) -> list[Event]:
         """The events in a whole recording's raw scores."""
-        return sorted(EventStream(self).push(scores.values, scores.duration))
+        start = float(scores.edges[0])
+        events = EventStream(self).push(scores.values, scores.duration - start)
+        return sorted(e._replace(onset=round(start + e.onset, 6), offset=round(start + e.offset, 6)) for e in events)
 
 
 class EventStream:

@@ -23,6 +23,9 @@ class FrameScores:
     def duration(self) -> float:
         return float(self.edges[-1])
 
+    def shifted(self, seconds: float) -> "FrameScores":
+        return FrameScores(self.values, np.round(self.edges + seconds, 6))
+
     def between(self, edges: np.ndarray) -> np.ndarray:
         """The time-weighted mean score between each two of `edges`, and zero where the scores do not reach."""
         first = int(np.clip(np.searchsorted(self.edges, edges[0]) - 1, 0, len(self.values) - 1))

@@ -6,7 +6,8 @@ import numpy as np
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import maximum_bipartite_matching
 
-from mtda_sb.evaluation.timeline import SECOND, Track, covered, cut_at_seconds, expand, lengths, overlaps
+from mtda_sb.evaluation.timeline import Track
+from mtda_sb.labels.spans import SECOND, covered, cut_at_seconds, expand, lengths, overlaps
 
 COLLAR, COLLAR_SHARE = SECOND // 5, 0.2
 ROUNDING = 500  # nanoseconds; sed_scores_eval compares times to the microsecond
@@ -62,11 +63,13 @@ def _positive(track: Track, spans: np.ndarray, units: np.ndarray) -> np.ndarray:
 def segment_counts(track: Track, recordings: np.ndarray, by_mean: bool) -> Counts:
     """Per second. A second's score is its peak, or its time-weighted mean."""
     spans, _ = cut_at_seconds(track.scored)
-    _, units = np.unique(spans[:, 0] // SECOND, return_inverse=True)
+    starts, units = np.unique(spans[:, 0] // SECOND, return_inverse=True)
     is_last = np.isin(spans[:, 1], recordings[:, 1])
     spans[is_last, 1] = -(-spans[is_last, 1] // SECOND) * SECOND  # scores and labels may pass a stated duration
     scores = _means(track, spans, units) if by_mean else _peaks(track, spans, units)
-    return _unit_counts(scores, _positive(track, spans, units))
+    positive, seconds = _positive(track, spans, units), np.column_stack([starts, starts + 1]) * SECOND
+    counted = positive | (covered(seconds, track.unsure) == 0)  # a doubtful sound may reach into the rest of its second
+    return _unit_counts(scores[counted], positive[counted])
 
 
 def clip_counts(track: Track, recording_of_span: np.ndarray) -> Counts:
@@ -91,5 +94,6 @@ def event_f1(track: Track, threshold: float) -> float:
     offset_collars = np.maximum(COLLAR, COLLAR_SHARE * lengths(events))
     near = np.abs(found[rows, 1] - events[columns, 1]) <= offset_collars[columns] + ROUNDING
     pairs = csr_array((np.ones(near.sum()), (rows[near], columns[near])), shape=(len(found), len(events)))
-    hits = int((maximum_bipartite_matching(pairs) >= 0).sum())
-    return 2 * hits / max(len(found) + len(events), 1)
+    matched = maximum_bipartite_matching(pairs, "column") >= 0
+    hits, excused = int(matched.sum()), int((track.beside_doubt(found) & ~matched).sum())
+    return 2 * hits / max(len(found) - excused + len(events), 1)

@@ -8,7 +8,7 @@ import numpy as np
 
 from mtda_sb.data.checks import event_durations
 from mtda_sb.data.corpus import Corpus
-from mtda_sb.data.targets import frame_targets
+from mtda_sb.data.targets import RecordingTargets
 from mtda_sb.decoding.decoder import Decoder
 from mtda_sb.evaluation.metrics import MAIN_METRIC, Scorer, Scores, evaluate
 from mtda_sb.evaluation.reference import Reference
@@ -23,7 +23,7 @@ class HeldOut:
         references = {source.name: Reference.from_source(source, corpus.aliases) for source in getattr(corpus, split)}
         self.references = {name: reference for name, reference in references.items() if reference.classes}
         self.sources = {source.name: source for source in getattr(corpus, split) if source.name in self.references}
-        self.recordings = {name: {r.name: r.file for r in source.recordings} for name, source in self.sources.items()}
+        self.recordings = {name: {r.name: r.audio for r in source.recordings} for name, source in self.sources.items()}
         self._durations = event_durations(corpus.train)
         (self.default_decoder,) = self.decoders("adaptive_median").values()
 
@@ -54,13 +54,16 @@ class HeldOut:
         total, count = 0.0, 0
         for recording in (recording.aliased(self.corpus.aliases) for recording in source.recordings):
             values = scores[recording.name].values[:, columns].astype(float).clip(1e-7, 1 - 1e-7)
+            own_targets, edges = RecordingTargets(recording, own), scores[recording.name].edges
+            known = own_targets.known(edges)
             if source.kind == "weak":
                 values, targets = values.max(0), np.array([label in recording.tags for label in own], float)
+                known = known.all(0) | (targets > 0)
             else:
-                targets = frame_targets(recording.events, own, scores[recording.name].edges)
-            total -= float(np.sum(targets * np.log(values) + (1 - targets) * np.log1p(-values)))
-            count += values.size
-        return total / count
+                targets = own_targets.frames(edges)
+            total -= float(np.sum(known * (targets * np.log(values) + (1 - targets) * np.log1p(-values))))
+            count += int(known.sum())
+        return total / max(count, 1)
 
     def measure(self, scores: Mapping[str, Scores], decoder: Decoder) -> dict[str, Any]:
         """Every metric after the decoder, and under "raw" before it; the main one after two untuned decoders."""

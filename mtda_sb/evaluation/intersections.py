@@ -9,7 +9,8 @@ from collections.abc import Mapping
 import numpy as np
 
 from mtda_sb.evaluation.counts import Counts, at_or_above
-from mtda_sb.evaluation.timeline import Track, covered, cut_at_seconds, lengths, overlaps
+from mtda_sb.evaluation.timeline import Track
+from mtda_sb.labels.spans import covered, cut_at_seconds, lengths, overlaps
 
 
 def _reaches(amount: np.ndarray, share: float, spans: np.ndarray) -> np.ndarray:
@@ -64,17 +65,18 @@ class Detections:
         self.born, self.grows, self.parent = ranks[leaders], ranks[neighbour], detection_of[neighbour]
         self._steps, self._owners = steps[real], detection_of[real]
         self._labelled = covered(self.spans, track.events)
+        self._excused = track.beside_doubt(self.spans)
 
     def are_false(self, dtc: float) -> np.ndarray:
-        return ~_reaches(self._labelled, dtc, self.spans)
+        return ~_reaches(self._labelled, dtc, self.spans) & ~self._excused
 
     def total(self, weights: np.ndarray) -> np.ndarray:
         """Per level, the sum of the weights of the detections that exist at it."""
         return at_or_above(self.born, weights, len(self.levels)) - at_or_above(self.grows, weights, len(self.levels))
 
     def counts(self, dtc: float, gtc: float) -> Counts:
-        false = self.are_false(dtc)
-        return Counts(self.levels, self._hits(~false, gtc), self.total(false), len(self._track.events))
+        hits = self._hits(_reaches(self._labelled, dtc, self.spans), gtc)
+        return Counts(self.levels, hits, self.total(self.are_false(dtc)), len(self._track.events))
 
     def _hits(self, relevant: np.ndarray, gtc: float) -> np.ndarray:
         """Per level, the events that relevant detections cover by at least `gtc`.

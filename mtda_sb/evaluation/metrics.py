@@ -12,7 +12,8 @@ from mtda_sb.decoding.scores import FrameScores
 from mtda_sb.evaluation.counts import Counts, clip_counts, event_f1, segment_counts
 from mtda_sb.evaluation.intersections import CrossTriggers, Detections
 from mtda_sb.evaluation.reference import Reference
-from mtda_sb.evaluation.timeline import SECOND, Timeline, lengths
+from mtda_sb.evaluation.timeline import Timeline
+from mtda_sb.labels.spans import SECOND, lengths
 
 with warnings.catch_warnings(action="ignore"):  # its import of pkg_resources warns
     from sed_scores_eval.intersection_based.psds import (
@@ -108,6 +109,17 @@ class ClassScorer:
             return event_f1(self._track, threshold)
         return float(self.counts(kind).f1(np.array(threshold)))
 
+    def at_threshold(self, threshold: float) -> dict[str, float]:
+        """Events are matched as for the intersection F1."""
+        counts = self.intersections(INTERSECTION)
+        at = counts.above(np.array(threshold))
+        hits, false_alarms = float(counts.hits[at]), float(counts.false_alarms[at])
+        return {
+            **({"precision": hits / (hits + false_alarms)} if hits + false_alarms else {}),
+            "recall": hits / counts.positives,
+            "false_alarms_per_hour": false_alarms * HOUR / float(lengths(self._track.scored).sum()),
+        }
+
     def psd_roc(self, criteria: Criteria, thresholds: np.ndarray | None = None) -> Curve:
         """Over all thresholds, or over the given ones alone."""
         counts = self.intersections(criteria)
@@ -185,6 +197,7 @@ class Scorer:
 def _timed_results(scorer: Scorer, thresholds: Mapping[str, float]) -> dict[str, Result]:
     psd_rocs: dict[str, dict[str, Curve]] = {}
     f1_scores: dict[str, dict[str, float]] = {}
+    rates: dict[str, dict[str, float]] = {"precision": {}, "recall": {}, "false_alarms_per_hour": {}}
     rocs = {}
     for each in scorer:
         own = {
@@ -198,10 +211,12 @@ def _timed_results(scorer: Scorer, thresholds: Mapping[str, float]) -> dict[str,
         rocs[each.label] = each.roc()
         for kind in ("event", "intersection", "segment"):
             f1_scores.setdefault(f"{kind}_f1", {})[each.label] = each.f1(kind, thresholds.get(each.label, 0.5))
+        for metric, value in each.at_threshold(thresholds.get(each.label, 0.5)).items():
+            rates[metric][each.label] = value
     return {
         **{metric: Result.of_psd_rocs(curves) for metric, curves in psd_rocs.items()},
         "mpauc": Result.of_rocs(rocs),
-        **{metric: Result.macro(values) for metric, values in f1_scores.items()},
+        **{metric: Result.macro(values) for metric, values in (f1_scores | rates).items()},
     }
 
 

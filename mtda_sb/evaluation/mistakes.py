@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mtda_sb.data.labels import Event
 from mtda_sb.decoding.scores import FrameScores
 from mtda_sb.evaluation.reference import Reference
-from mtda_sb.evaluation.timeline import covered, lengths, nanoseconds
+from mtda_sb.labels.records import Event
+from mtda_sb.labels.spans import Known, covered, lengths, spans_of
 
 
 class Mistake(NamedTuple):
@@ -26,9 +26,17 @@ def _mostly_outside(events: Sequence[Event], others: Sequence[Event]) -> list[Ev
             by_class[event.label][side].append(event)
     outside: list[Event] = []
     for own, cover in by_class.values():
-        spans, cover_spans = (nanoseconds([e[:2] for e in each]).reshape(-1, 2) for each in (own, sorted(cover)))
+        spans, cover_spans = spans_of(own), spans_of(sorted(cover))
         outside += compress(own, 2 * covered(spans, cover_spans) < lengths(spans))
     return outside
+
+
+def _mostly_known(events: Sequence[Event], known: Known, duration: float) -> list[Event]:
+    kept: list[Event] = []
+    for label in {event.label for event in events}:
+        own = [event for event in events if event.label == label]
+        kept += compress(own, 2 * covered(spans_of(own), known.of(label, (), duration)) > lengths(spans_of(own)))
+    return sorted(kept)
 
 
 def worst_mistakes(
@@ -45,7 +53,10 @@ def worst_mistakes(
             first, stop = np.searchsorted(scores[name].edges, event[:2])
             peak = scores[name].values[max(first - 1, 0) : stop, classes.index(event.label)].max(initial=0)
             misses.append(Mistake(name, event._replace(confidence=float(peak))))
-        alarms += [Mistake(name, e) for e in _mostly_outside(detected[name], labelled) if e.label in reference.wanted]
+        unlabelled = [event for event in _mostly_outside(detected[name], labelled) if event.label in reference.wanted]
+        if name in reference.known:
+            unlabelled = _mostly_known(unlabelled, reference.known[name], reference.durations[name])
+        alarms += [Mistake(name, event) for event in unlabelled]
     misses.sort(key=lambda mistake: mistake.event.confidence)
     alarms.sort(key=lambda mistake: -mistake.event.confidence)
     return misses[:count], alarms[:count]

@@ -16,9 +16,9 @@ from matplotlib.patches import Patch
 
 from mtda_sb.data.audio.audit import facts_of
 from mtda_sb.data.audio.reading import AudioFile, read_samples
-from mtda_sb.data.labels import Event
 from mtda_sb.decoding.scores import FrameScores
 from mtda_sb.files import new_file
+from mtda_sb.labels.records import Event
 
 plain_text = matplotlib.rc_context({"text.parse_math": False, "font.size": 9})
 COLUMNS = 1200

@@ -1,10 +1,11 @@
 """The labels that scores are measured against."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
-from mtda_sb.data.labels import Event, Kind, merge_events
-from mtda_sb.data.sources import Source
+from mtda_sb.data.recordings import Source
+from mtda_sb.labels.records import Event, Kind, merge_events
+from mtda_sb.labels.spans import Known
 
 SOFT_THRESHOLD = 0.5
 
@@ -18,6 +19,7 @@ class Reference:
     events: Mapping[str, Sequence[Event]]
     durations: Mapping[str, float]
     merged: int = 0  # how many rows were joined to another
+    known: Mapping[str, Known] = field(default_factory=dict)  # of the recordings that are not known throughout
 
     @classmethod
     def from_events(
@@ -36,7 +38,12 @@ class Reference:
     def from_source(cls, source: Source, aliases: Mapping[str, str]) -> "Reference":
         recordings = [recording.aliased(aliases) for recording in source.recordings]
         events = {r.name: [*r.events, *(Event(0.0, r.duration, tag) for tag in r.tags)] for r in recordings}
-        return cls.from_events(source.kind, source.scored, events, {r.name: r.duration for r in recordings})
+        reference = cls.from_events(source.kind, source.scored, events, {r.name: r.end for r in recordings})
+        return reference.knowing({recording.name: recording.known for recording in recordings})
+
+    def knowing(self, known: Mapping[str, Known]) -> "Reference":
+        """The events must lie within what was heard."""
+        return replace(self, known={name: own for name, own in known.items() if not own.is_whole})
 
     @property
     def classes(self) -> list[str]:
@@ -49,4 +56,4 @@ class Reference:
         return replace(self, events={n: self.events[n] for n in names}, durations={n: self.durations[n] for n in names})
 
     def about(self, classes: Sequence[str]) -> "Reference":
-        return self.from_events(self.kind, classes, self.events, self.durations)
+        return self.from_events(self.kind, classes, self.events, self.durations).knowing(self.known)

@@ -12,7 +12,6 @@ from matplotlib.figure import Figure
 
 from mtda_sb.data.audio.audit import facts_of
 from mtda_sb.data.audio.reading import AudioFile, read_excerpt
-from mtda_sb.data.labels import Event
 from mtda_sb.decoding.decoder import Decoder
 from mtda_sb.evaluation import plots
 from mtda_sb.evaluation.held_out import HeldOut
@@ -21,6 +20,7 @@ from mtda_sb.evaluation.mistakes import Mistake, worst_mistakes
 from mtda_sb.evaluation.tables import class_rows, left_out, summary_rows
 from mtda_sb.evaluation.tuning import decode_all
 from mtda_sb.files import write_text
+from mtda_sb.labels.records import Event
 from mtda_sb.text_tables import cell
 
 MISTAKES = 3  # of each kind, per source
@@ -41,7 +41,7 @@ def _example(
 ) -> dict[str, Any]:
     event, own = mistake.event, scores[mistake.recording]
     margin = min(1.5, max(0.4, event.offset - event.onset))
-    start = max(0.0, event.onset - margin)
+    start = max(float(own.edges[0]), event.onset - margin)
     span = start, min(own.duration, event.offset + margin, start + LONGEST_EXCERPT)
     audio = io.BytesIO()
     samples = read_excerpt(file, facts_of(file).layout, EXCERPT_RATE, *span)
@@ -62,11 +62,12 @@ def _section(name: str, held_out: HeldOut, raw: Scores, decoder: Decoder, values
     scorer = Scorer(decode_all(decoder, raw), classes, reference)
     detected = {recording: decoder.events(scores) for recording, scores in raw.items()}
     worst = worst_mistakes(raw, detected, classes, reference, MISTAKES)
+    files = {recording.name: recording.file for recording in held_out.sources[name].recordings}
     examples = {
         title: [
             _example(
                 mistake,
-                held_out.recordings[name][mistake.recording],
+                files[mistake.recording],
                 raw,
                 classes.index(mistake.event.label),
                 detected[mistake.recording],

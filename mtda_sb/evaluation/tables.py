@@ -12,6 +12,9 @@ TITLES = {
     "intersection_f1": "intersection F1",
     "segment_f1": "segment F1",
     "clip_f1": "clip F1",
+    "precision": "precision",
+    "recall": "recall",
+    "false_alarms_per_hour": "false alarms/h",
 }
 Rows = tuple[list[str], list[list[object]]]
 

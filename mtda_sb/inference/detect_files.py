@@ -9,19 +9,20 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from mtda_sb.data.audio.reading import AudioFile, find_audio
-from mtda_sb.data.labels import Event
-from mtda_sb.data.names import AUDIO_SUFFIXES
-from mtda_sb.data.readers import read_labels
-from mtda_sb.data.sources import match_labels
-from mtda_sb.data.tables import format_rows, raise_any
 from mtda_sb.errors import UserError, some
 from mtda_sb.evaluation.score_files import file_stems, is_score_file, write_scores
 from mtda_sb.files import new_file
 from mtda_sb.inference.detections import Detection, detect_each
 from mtda_sb.inference.detector import SoundEventDetector
 from mtda_sb.inference.journal import Journal, refuse_to_replace
-from mtda_sb.inference.outputs import HEADER, RECORDING_FORMATS, TABLE_FORMATS, choose_format, event_row
 from mtda_sb.inference.pipeline import with_progress
+from mtda_sb.labels.dialects import COLUMN_NAMES, ReadingSettings
+from mtda_sb.labels.matching import match_labels
+from mtda_sb.labels.names import AUDIO_SUFFIXES
+from mtda_sb.labels.reading import read_labels
+from mtda_sb.labels.records import Event
+from mtda_sb.labels.tables import format_rows, raise_any
+from mtda_sb.labels.writing import HEADER, RECORDING_FORMATS, TABLE_FORMATS, choose_format, event_row
 from mtda_sb.nnet.weights import weights_hash
 
 logger = logging.getLogger(__name__)
@@ -74,7 +75,9 @@ class DetectJob:
             return {}
         if self.options.plot is None:
             raise UserError("--labels are drawn in the pictures. Add --plot DIR.")
-        labels = read_labels(self.options.labels)
+        labels = read_labels(
+            self.options.labels, ReadingSettings({"ignore": COLUMN_NAMES["confidence"]}), self.recordings
+        )
         matched, _ = match_labels(labels, self.recordings)
         raise_any(labels.problems)
         if not matched:

@@ -6,11 +6,11 @@ from io import BufferedIOBase
 
 import numpy as np
 
-from mtda_sb.data.labels import Event
-from mtda_sb.data.tables import format_rows
 from mtda_sb.errors import UserError
-from mtda_sb.inference.outputs import HEADER, event_row
 from mtda_sb.inference.stream import LiveDetector
+from mtda_sb.labels.records import Event
+from mtda_sb.labels.tables import format_rows
+from mtda_sb.labels.writing import HEADER, event_row
 
 logger = logging.getLogger(__name__)
 SAMPLE_TYPES = {"s16le": "<i2", "s32le": "<i4", "f32le": "<f4", "u8": "u1"}

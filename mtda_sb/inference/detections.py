@@ -1,23 +1,20 @@
 """Turns the pipeline's pieces into each recording's events, without holding its scores."""
 
 from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import groupby
 
 import numpy as np
 
-from mtda_sb.data.labels import Event
 from mtda_sb.decoding.decoder import Decoder, EventStream
 from mtda_sb.decoding.scores import FrameScores
 from mtda_sb.errors import UserError
 from mtda_sb.inference.pipeline import Piece
+from mtda_sb.labels.writing import Found
 
 
 @dataclass
-class Detection:
-    name: str
-    duration: float = 0.0
-    events: list[Event] = field(default_factory=list)
+class Detection(Found):
     scores: FrameScores | None = None  # before the decoder, where they were asked for
     error: UserError | None = None
 

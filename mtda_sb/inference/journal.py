@@ -10,10 +10,10 @@ from typing import Any, NamedTuple, Self
 
 from filelock import FileLock, Timeout
 
-from mtda_sb.data.labels import Event
 from mtda_sb.errors import UserError, some
 from mtda_sb.files import cache_folder, new_file, sha256, write_text
 from mtda_sb.inference.detections import Detection
+from mtda_sb.labels.records import Event
 
 logger = logging.getLogger(__name__)
 

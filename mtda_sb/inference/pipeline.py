@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from tqdm import tqdm
 
-from mtda_sb.data.audio.reading import AudioFile, Resampler, open_audio
+from mtda_sb.data.audio.reading import AudioFile, Excerpt, Resampler, open_audio
 from mtda_sb.data.windows import Clock
 from mtda_sb.decoding.scores import FrameScores
 from mtda_sb.decoding.stitching import Stitcher, Window, Windower
@@ -27,7 +27,7 @@ class Samples(NamedTuple):
     sample_rate: int
 
 
-Audio = Path | AudioFile | Samples
+Audio = Path | AudioFile | Excerpt | Samples
 
 
 class Piece(NamedTuple):
@@ -96,6 +96,9 @@ class Pipeline:
         if isinstance(audio, Samples):
             track = Track(self.clock, audio.sample_rate)
             yield from ((track, window) for window in track.cut(audio.values))
+        elif isinstance(audio, Excerpt):  # its times count from its own start
+            track = Track(self.clock, audio.layout.sample_rate)
+            yield from ((track, window) for block in audio.blocks() for window in track.cut(block))
         else:
             with open_audio(audio) as reader:
                 track = Track(self.clock, reader.sample_rate)

@@ -26,7 +26,10 @@ class Mix(NamedTuple):
         return torch.lerp(values[self.partner], values, weight.to(values.dtype))
 
     def batch(self, batch: Batch) -> Batch:
-        return Batch(*(self(values) for values in batch))._replace(group=batch.group)
+        """Labels are unknown in a mix as far as either window's are, and the partner is loud enough to matter."""
+        loudness = (2 * (1 - self.weight)).view(-1, 1, 1)
+        known = batch.known * (1 - loudness * (1 - batch.known[self.partner]))
+        return Batch(*(self(values) for values in batch))._replace(group=batch.group, known=known)
 
 
 @dataclass
@@ -134,5 +137,5 @@ class TimeShift:
             return torch.stack([row.roll(shift * per_frame, 0) for row, shift in zip(values, shifts, strict=True)])
 
         return batch._replace(
-            **{name: rolled(getattr(batch, name)) for name in ("wav", "frames", "frame_mask", "distilled")}
+            **{name: rolled(getattr(batch, name)) for name in ("wav", "frames", "frame_mask", "known", "distilled")}
         )

@@ -21,6 +21,6 @@ def soft_targets(source: Path, corpus: Corpus, device: str, trust: bool) -> Soft
     columns = [stored.decoder.classes.index(name) for name in corpus.classes]
     network = stored.network.to(device)
     logger.info("Scoring the training audio with %s.", source)
-    recordings = {str(each.file): each.file for own in corpus.train for each in own.recordings}
+    recordings = {f"{own.name}/{each.name}": each.audio for own in corpus.train for each in own.recordings}
     scores = score_sources(Pipeline(lambda wav: network(wav).frames[..., columns], network, device), {"": recordings})
     return {recordings[name]: each.between for name, each in scores[""].items()}

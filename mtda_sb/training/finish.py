@@ -164,7 +164,7 @@ def _write_report(trained: Trained, decoder: Decoder, results: Mapping[str, Any]
     example = max(recordings, key=lambda recording: len(recording.labels))
     seconds = network.window_samples / network.sample_rate
     first_onset = min((event.onset for event in example.events), default=0)
-    start = max(0.0, min(first_onset - seconds / 10, example.duration - seconds))
+    start = max(example.start, min(first_onset - seconds / 10, example.end - seconds))
     samples = read_excerpt(example.file, example.facts.layout, network.sample_rate, start, start + seconds)
     outputs, attention = look_inside(network, samples)
     inside = {}

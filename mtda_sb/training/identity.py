@@ -22,6 +22,7 @@ from mtda_sb.files import sha256
 from mtda_sb.inference import blueprint
 from mtda_sb.inference.model_folder import WEIGHTS_FILE, find_model
 from mtda_sb.nnet.weights import frozen_weights, weights_hash
+from mtda_sb.training.run_folder import RUN_FILE, has_begun, read_record
 from mtda_sb.training.settings import READ_KEYS
 
 NOT_SET = "not set"
@@ -75,6 +76,16 @@ def identity_of(
         "windows on a grid (encoder_cache)": bool(recipe["encoder_cache"]),
         "processes": rank_and_size()[1],
     }
+
+
+def keys_to_keep(folder: Path, recipe: Recipe) -> list[str]:
+    """The recipe keys that are younger than the run in a folder. It goes on as it began, unless one is overridden."""
+    if not (folder / RUN_FILE).exists() or not has_begun(folder):
+        return []
+    record = read_record(folder)
+    younger = [key for key in migrations.later_recipe_keys() if key not in record["identity"]["setting"]]
+    named = {key.partition(".")[0] for key in recipe.overrides}
+    return [key for key in record.get("kept_keys", []) + younger if key not in named and key not in FREE_KEYS]
 
 
 def changes(record: Mapping[str, Any], identity: Mapping[str, Any], corpus: Corpus) -> list[str]:

@@ -18,10 +18,13 @@ class Targets(NamedTuple):
 
 
 def loss_weights(batch: Batch) -> dict[str, Tensor]:
-    """How much each element counts in each loss. Padding and classes outside a domain count nowhere."""
+    """How much each element counts in each loss. Padding and classes outside a domain count nowhere.
+
+    Where the labels are unknown, only a teacher gives targets.
+    """
     heard = batch.frame_mask[:, :, None] * batch.class_mask[:, None]
     return {
-        "frames": heard * batch.timed[:, None, None],
+        "frames": heard * batch.known * batch.timed[:, None, None],
         "clips": batch.tag_weight,
         "frame_consistency": heard * batch.consistency[:, None, None],
         "distilled": batch.frame_mask[:, :, None].expand_as(heard),  # a distilled model knows every class

@@ -9,10 +9,10 @@ import torch
 from speechbrain.utils.distributed import is_distributed_initialized
 from torch import distributed, nn
 
-from mtda_sb.data.audio.reading import AudioFile
+from mtda_sb.data.audio.reading import Excerpt
 from mtda_sb.data.batches import rank_and_size
 from mtda_sb.decoding.scores import FrameScores
-from mtda_sb.inference.pipeline import Pipeline, with_progress
+from mtda_sb.inference.pipeline import Audio, Pipeline, with_progress
 from mtda_sb.nnet.weights import running_statistics
 
 
@@ -30,15 +30,14 @@ def share_statistics(model: nn.Module) -> None:
         distributed.broadcast(buffer, 0)
 
 
-def score_sources(
-    pipeline: Pipeline, sources: Mapping[str, Mapping[str, AudioFile]]
-) -> dict[str, dict[str, FrameScores]]:
+def score_sources(pipeline: Pipeline, sources: Mapping[str, Mapping[str, Audio]]) -> dict[str, dict[str, FrameScores]]:
     """Scores by source and recording. Each process scores a share, and all get the whole."""
     rank, size = rank_and_size()
     scores = {}
     for source, recordings in sources.items():
         share = dict(list(recordings.items())[rank::size])
         found = dict(pipeline.whole(with_progress(pipeline.pieces(share), len(share), pipeline.frame_seconds)))
+        found |= {name: found[name].shifted(audio.start) for name, audio in share.items() if isinstance(audio, Excerpt)}
         if size > 1:
             shares = [found] * size
             distributed.all_gather_object(shares, found)

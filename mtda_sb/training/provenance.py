@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from mtda_sb.data.corpus import Corpus, has_fingerprint, read_corpus
-from mtda_sb.data.sources import Source
+from mtda_sb.data.recordings import Source
 from mtda_sb.data.splits import Identity, identities, shared_recordings
 from mtda_sb.errors import UserError, some
 from mtda_sb.files import new_file, read_json
@@ -28,6 +28,7 @@ def record_training_audio(run: Path, recordings: Sequence[Identity]) -> None:
             file,
             keys=np.array(["\n".join(each.keys) for each in unique]),
             seconds=np.array([each.seconds for each in unique]),
+            spans=np.array([(each.start, each.end) for each in unique]),
             sketches=np.array([np.frombuffer(each.sketch, np.int8) for each in unique]),
         )
 
@@ -35,12 +36,18 @@ def record_training_audio(run: Path, recordings: Sequence[Identity]) -> None:
 def _read(path: Path) -> list[Identity]:
     try:
         with np.load(path) as stored:
-            rows = zip(stored["keys"].tolist(), stored["seconds"].tolist(), stored["sketches"], strict=True)
+            rows = zip(
+                stored["keys"].tolist(),
+                stored["seconds"].tolist(),
+                stored["sketches"],
+                stored["spans"].tolist(),
+                strict=True,
+            )
     except (ValueError, KeyError, EOFError, zipfile.BadZipFile):
         raise UserError(
             f"{path} is damaged. Delete it, and repeat that run's train command to write it anew."
         ) from None
-    return [Identity(tuple(keys.split("\n")), seconds, sketch.tobytes()) for keys, seconds, sketch in rows]
+    return [Identity(tuple(keys.split("\n")), seconds, sketch.tobytes(), *span) for keys, seconds, sketch, span in rows]
 
 
 def training_audio(model: Path, corpus: Corpus) -> list[Identity] | None:

@@ -37,11 +37,12 @@ from mtda_sb.evaluation.tuning import check_family
 from mtda_sb.files import write_text
 from mtda_sb.inference.detector import check_device
 from mtda_sb.inference.model_folder import build_network
+from mtda_sb.migrations import later_recipe_keys
 from mtda_sb.training import checkpoints
 from mtda_sb.training.brain import MeanTeacherBrain
 from mtda_sb.training.distillation import soft_targets
 from mtda_sb.training.finish import Trained, finish, store_first_model
-from mtda_sb.training.identity import changes, identity_of
+from mtda_sb.training.identity import changes, identity_of, keys_to_keep
 from mtda_sb.training.logs import TrainingLog
 from mtda_sb.training.provenance import TRAINED_ON_FILE, inherited_audio, record_training_audio
 from mtda_sb.training.run_folder import REPORT_FILE, claim, earlier_results, has_begun, refuse_foreign_files, register
@@ -80,10 +81,10 @@ def train(recipe: Recipe) -> dict[str, Any]:
         begun = run_on_main(has_begun, [Path(last.output_folder).expanduser()])
         results: dict[str, Any] = {}
         run_on_main(refuse_foreign_files, [Path(last.output_folder).expanduser()])
-        whole = {Path(last.output_folder).expanduser(): as_it_runs(recipe)}
         for stage, plan in checked:
             run = Run(stage, plan, corpus, root, device)
-            run.recipes |= whole
+            if len(checked) > 1:
+                run.recipes[Path(last.output_folder).expanduser()] = as_it_runs(recipe)
             earlier_seconds = results.get("training_seconds", 0.0)
             results = run.settled() if begun and plan is not last else run.complete(earlier_seconds)
     return results
@@ -93,9 +94,11 @@ class Run:
     """One stage in one folder. Making it builds the model, and checks that the folder is this run's."""
 
     def __init__(self, recipe: Recipe, plan: Plan, corpus: Corpus, root: Path, device: str) -> None:
-        self.recipe = recipe = recipe.replaced(class_count=len(corpus.classes))
-        self.plan, self.corpus, self.device = plan, corpus, device
         self.folder = Path(plan.output_folder).expanduser()
+        self.kept = run_on_main(keys_to_keep, [self.folder, recipe])
+        kept_values = {key: later_recipe_keys()[key] for key in self.kept}
+        self.recipe = recipe = recipe.replaced(class_count=len(corpus.classes), **kept_values)
+        self.plan, self.corpus, self.device = Plan.of(recipe) if self.kept else plan, corpus, device
         if recipe["precision"] == "fp16" and device == "cpu":
             raise UserError("fp16 needs a GPU. On a CPU, use --precision bf16.")
         model_node = recipe.nodes["model"]
@@ -113,7 +116,9 @@ class Run:
         inherited = inherited_audio(models, corpus, plan.skip_test)
         identity = identity_of(self.recipe, plan, self.blueprint, self.network, corpus)
         places = {"corpus": corpus.path, "data_folder": root, "working_folder": Path()}
-        record = {"identity": identity} | {key: str(path.resolve()) for key, path in places.items()}
+        record = {"identity": identity, "kept_keys": self.kept} | {
+            key: str(path.resolve()) for key, path in places.items()
+        }
         register(self.folder, record, partial(changes, identity=identity, corpus=corpus))
         if not has_begun(self.folder):
             (self.folder / TRAINED_ON_FILE).unlink(missing_ok=True)
@@ -188,7 +193,8 @@ class Run:
     def _train(self, brain: MeanTeacherBrain, log: TrainingLog | None) -> None:
         plan, corpus, network = self.plan, self.corpus, self.network
         for folder, recipe in self.recipes.items():
-            run_on_main(write_text, [folder / RECIPE_FILE, recipe.replaced(class_count=len(corpus.classes)).text()])
+            own = {key: self.recipe.nodes[key] for key in ("class_count", *self.kept)}
+            run_on_main(write_text, [folder / RECIPE_FILE, recipe.replaced(**own).text()])
         weights, trainable = self._count_weights()
         logger.info(
             "Training %s of %s weights on %s, in %s.", f"{trainable:,}", f"{weights:,}", self.device, self.folder
@@ -196,12 +202,16 @@ class Run:
         distilled = None
         if plan.distill_from:
             distilled = soft_targets(Path(plan.distill_from).expanduser(), corpus, self.device, plan.trust)
-        drawing = plan.batch_size, plan.steps_per_epoch, plan.seed, plan.num_workers
         taught = distilled or brain.settings.consistency_weight or brain.settings.interpolation_share
         used = replace(corpus, train=[source for source in corpus.train if taught or source.kind != "unlabeled"])
         if len(used.train) < len(corpus.train):
             logger.info("Unlabelled audio is not used: only consistency_weight or distill_from gives it targets.")
-        loader = training_batches(used, network, *drawing, on_grid=bool(brain.cache), distilled=distilled)
+        drawing = {
+            key: getattr(plan, key)
+            for key in ("batch_size", "steps_per_epoch", "seed", "num_workers", "rare_class_share")
+        }
+        drawing |= {"use_unheard": bool(taught), "on_grid": bool(brain.cache)}
+        loader = training_batches(used, network, distilled=distilled, **drawing)
         with ExitStack() as stack:
             if log is not None:
                 stack.callback(log.close)

@@ -9,9 +9,9 @@ from statistics import fmean, stdev
 from typing import Any
 
 from mtda_sb.config.recipe import Recipe, find_file
-from mtda_sb.data.tables import format_rows
 from mtda_sb.evaluation.tables import TITLES
 from mtda_sb.files import read_json, read_text, sha256, write_text
+from mtda_sb.labels.tables import format_rows
 from mtda_sb.text_tables import markdown_table
 from mtda_sb.training.after import ensemble
 from mtda_sb.training.run import train

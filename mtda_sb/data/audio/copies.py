@@ -36,9 +36,14 @@ def sketch(samples: np.ndarray, sample_rate: int) -> bytes:
     return np.append(np.round(2 * loudness), texture).astype(np.int8).tobytes()
 
 
-def find_copies(recordings: Sequence[tuple[float, bytes]], others: Sequence[tuple[float, bytes]]) -> Iterator[int]:
-    """The positions of the recordings that are a copy of one of the others. Each is its seconds and its sketch."""
-    others = sorted(each for each in others if each[1])
+def find_copies(
+    recordings: Sequence[tuple[float, bytes]], others: Sequence[tuple[float, bytes]]
+) -> Iterator[tuple[int, int]]:
+    """The positions of each recording and of another that it is a copy of. Each is its seconds and its sketch."""
+    order = sorted(
+        (position for position, each in enumerate(others) if each[1]), key=lambda position: others[position][0]
+    )
+    others = [others[position] for position in order]
     lengths = np.array([seconds for seconds, _ in others])
     sketches = np.frombuffer(b"".join(each for _, each in others), np.int8).reshape(-1, FRAMES + TEXTURE_SIZE)
     loudness = sketches[:, :FRAMES] / np.float32(2)
@@ -54,5 +59,5 @@ def find_copies(recordings: Sequence[tuple[float, bytes]], others: Sequence[tupl
         alike = first + np.flatnonzero(distances <= heard * MOST_LOUDNESS_ERROR**2)
         products = sketches[alike, FRAMES:] * own[FRAMES:]
         agreement, compared = products.sum(1), np.count_nonzero(products, 1)
-        if (agreement > np.maximum(LEAST_AGREEMENT * compared, LEAST_DEVIATIONS * np.sqrt(compared))).any():
-            yield position
+        same = agreement > np.maximum(LEAST_AGREEMENT * compared, LEAST_DEVIATIONS * np.sqrt(compared))
+        yield from ((position, order[other]) for other in alike[same])

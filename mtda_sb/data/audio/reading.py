@@ -12,11 +12,12 @@ import soxr
 from mtda_sb.data.audio.channels import Mixer, mean_of_channels, pick_channel
 from mtda_sb.data.audio.compressed import CompressedDecoder
 from mtda_sb.data.audio.uncompressed import MAGIC, UncompressedDecoder, WavHeader, read_wav_header
-from mtda_sb.data.names import AUDIO_SUFFIXES, CONVERTED_SUFFIXES
 from mtda_sb.errors import UserError
 from mtda_sb.files import visible_files
+from mtda_sb.labels.names import AUDIO_SUFFIXES, CONVERTED_SUFFIXES
 
 STREAMS_IN_WAV = (0x31, 0x50, 0x55, 0xFF, 0x2000)  # the format tags of GSM, MP2, MP3, AAC and AC-3
+EXCERPT_BLOCK = 2**21  # samples
 MOST_MISSING_SECONDS, MOST_MISSING_SHARE = 0.1, 0.02  # a header may count itself, or an encoder's padding
 
 
@@ -35,6 +36,20 @@ class AudioLayout(NamedTuple):
     sample_rate: int
     seek_points: bytes = b""  # see CompressedDecoder
     channels_cancel: bool = False
+
+
+class Excerpt(NamedTuple):
+    """The part of a file between two times."""
+
+    file: AudioFile
+    layout: AudioLayout
+    start: float
+    end: float
+
+    def blocks(self) -> Iterator[np.ndarray]:
+        first, stop = (round(time * self.layout.sample_rate) for time in (self.start, self.end))
+        for position in range(first, stop, EXCERPT_BLOCK):
+            yield read_samples(self.file, self.layout, position, min(EXCERPT_BLOCK, stop - position))
 
 
 def find_audio(folder: Path) -> dict[str, Path]:

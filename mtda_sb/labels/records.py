@@ -8,9 +8,12 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+import yaml
+
 from mtda_sb.errors import UserError
 
 Kind = Literal["strong", "soft", "weak", "unlabeled"]
+ALL = ""  # as the label of a span: every class
 
 
 class Event(NamedTuple):
@@ -30,6 +33,10 @@ class Annotation:
     events: list[Event] = field(default_factory=list)
     lines: list[int] = field(default_factory=list)  # the line of each event in `file`
     tags: list[str] = field(default_factory=list)
+    unsure: list[Event] = field(default_factory=list)
+    background: list[Event] = field(default_factory=list)  # labelled, but of no class that is learnt
+    heard: list[Event] | None = None  # None for the whole recording
+    in_samples: bool = False  # the times wait for the recording's sample rate
     next_recording: str | None = None  # where a Raven selection that outlasts this recording goes on
 
 
@@ -43,7 +50,17 @@ class Labels:
     warnings: list[str] = field(default_factory=list)
     named_by_file: set[str] = field(default_factory=set)  # recordings known only by their label file's name
     from_raven: set[str] = field(default_factory=set)  # these may carry the folders of another computer
+    is_sequence: bool = False  # one Raven table covers several files, and has no row for a quiet one
+    points: dict[str, list[str]] = field(default_factory=dict)  # by label, where it marks only an instant
+    remedies: Counter[str] = field(default_factory=Counter)  # how many files need each line
     whole_tags: set[str] = field(default_factory=set)  # tags from a table with one tag a row
+
+    def names(self) -> set[str]:
+        """Every label that is written."""
+        names = set(self.points)
+        for annotation in self.recordings.values():
+            names.update(annotation.tags, (span.label for span in annotation.events + annotation.unsure))
+        return names
 
     def annotation(self, name: str, file: str) -> Annotation:
         if name not in self.recordings:
@@ -58,17 +75,21 @@ class Labels:
             raise UserError(f"{annotation.file} and {file} both label {name}. Keep one label file per recording.")
         return annotation
 
+    def ask(self, where: str, doubt: str, line: str) -> None:
+        """Record that a file can be read in two ways, and the line that settles it. A folder is asked once."""
+        self.remedies[line] += 1
+        if self.remedies[line] == 1:
+            self.problems.append(f"{where}: {doubt} {add_line(line)}")
+
     def add(self, annotation: Annotation, event: Event, line: int) -> None:
         """Keep the event, or record why it cannot be one."""
         if event.label and 0 <= event.onset < event.offset and 0 <= event.confidence <= 1:
             annotation.events.append(event)
             annotation.lines.append(line)
-            if event.confidence < 1:
-                self.kind = "soft"
             return
         where = f"{annotation.file}, line {line}"
-        if event.onset == event.offset:
-            self.warnings.append(f"{where}: {event.label!r} is a point label and is skipped. Give it a length.")
+        if event.onset == event.offset and event.label:
+            self.points.setdefault(event.label, []).append(where)
         elif not event.label:
             self.problems.append(f"{where}: the event has no label. Name its class, or remove it.")
         elif not 0 <= event.confidence <= 1:
@@ -99,19 +120,18 @@ class Labels:
             annotation.tags = list(dict.fromkeys(tag for cell in annotation.tags for tag in tags[cell]))
 
 
-def fit_to_duration(annotation: Annotation, duration: float, slack: float = 0.0) -> list[Event]:
-    """The events, with offsets clipped if they pass the end by more than `slack`. An onset past it is an error."""
-    late = [
-        f"{annotation.file}, line {line}: the onset {event.onset:g} s is past the end of the recording "
-        f"({duration:g} s). Times must be seconds from the start of this recording."
-        for event, line in zip(annotation.events, annotation.lines, strict=True)
-        if event.onset >= duration + slack
-    ]
-    if late:
-        raise UserError("\n".join(late))
-    return [
-        event if event.offset <= duration + slack else event._replace(offset=duration) for event in annotation.events
-    ]
+def add_line(line: str, place: str = "its source in the corpus file") -> str:
+    """The end of a message that asks for a setting."""
+    return f"Add to {place} (for evaluate, pass it as --setting):\n    {line}"
+
+
+def yaml_text(value: object) -> str:
+    """A name, list or mapping as it is written in a corpus file.
+
+    >>> yaml_text({"ignore": ["Time 5% (s)", "?", "no"]})
+    "{ignore: [Time 5% (s), '?', 'no']}"
+    """
+    return yaml.safe_dump([value], default_flow_style=True, allow_unicode=True, width=10**6, sort_keys=False)[1:-2]
 
 
 def merge_events(events: Iterable[Event]) -> list[Event]:

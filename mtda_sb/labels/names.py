@@ -26,10 +26,20 @@ def without_suffix(name: str) -> str:
     return name[: name.rindex(".")] if name.lower().endswith(AUDIO_SUFFIXES) else name
 
 
+def nfc(text: str) -> str:
+    """The one Unicode form in which names are compared. macOS writes ö as o and a combining mark."""
+    return unicodedata.normalize("NFC", text)
+
+
 def _parts(name: str) -> list[str]:
     """The folders and the stem, innermost first."""
-    parts = unicodedata.normalize("NFC", without_suffix(name)).casefold().replace("\\", "/").split("/")
+    parts = nfc(without_suffix(name)).casefold().replace("\\", "/").split("/")
     return [part for part in reversed(parts) if part not in ("", ".")] or [""]
+
+
+def name_key(name: str) -> str:
+    """What is left of a name without its folders, extension and case."""
+    return _parts(name)[0]
 
 
 def _extends(first: str, second: str) -> bool:
@@ -45,11 +55,25 @@ class NameIndex:
         self._exact = set(names)
         self._by_ending: dict[tuple[str, ...], list[str]] = defaultdict(list)
         self._folders: set[str] = set()
+        self._depth: dict[str, int] = {}
         for name in self._exact:
             parts = _parts(name)
+            self._depth[name] = len(parts)
             self._folders.update(parts[1:2])
             for depth in range(1, len(parts) + 1):
                 self._by_ending[tuple(parts[:depth])].append(name)
+
+    def find_start_of(self, name: str) -> str | None:
+        """The one path whose name starts `name`, as that of a.wav starts a_labels and a.BirdNET.selection.table.
+
+        A suffix that starts with a digit is no suffix: a_2 labels another recording than a.
+        """
+        folder, _, stem = name.rpartition("/")
+        starts = (f"{folder}/{stem[: mark.start()]}" for mark in re.finditer(r"(?<=[^\W_]|\))[\W_]+(?=[^\W\d_])", stem))
+        found = sorted({path for start in starts if (path := self.find(start.removeprefix("/")))})
+        if len(found) > 1:
+            raise UserError(f"{name} could label {' or '.join(found)}. Give it exactly its recording's name.")
+        return found[0] if found else None
 
     def find(self, name: str, any_folder: bool = False) -> str | None:
         """The one path that `name` means, or None.
@@ -62,15 +86,16 @@ class NameIndex:
         parts = _parts(name)
         for depth in range(len(parts), 0, -1):
             found = self._by_ending.get(tuple(parts[:depth]), [])
-            whole = [path for path in found if len(_parts(path)) == depth]
+            whole = [path for path in found if self._depth[path] == depth]
             if whole or depth == len(parts):
                 found = whole or found
             elif depth > 1 or parts[1] in self._folders:
                 continue
             elif not any_folder:
                 found = [path for path in found if _extends(parts[1], _parts(path)[1])]
-            found = [path for path in found if without_suffix(path) == without_suffix(name)] or found
-            found = [path for path in found if path.rpartition("/")[2] == name] or found
+            if len(found) > 1:
+                found = [path for path in found if without_suffix(path) == without_suffix(name)] or found
+                found = [path for path in found if path.rpartition("/")[2] == name] or found
             if len(found) > 1:
                 raise UserError(f"{name} could mean {some(sorted(found))}. Write its folder and extension.")
             if found:

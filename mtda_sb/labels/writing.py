@@ -1,15 +1,15 @@
-"""Events as text, in the formats that other tools open. `mtda_sb.data.readers` reads each one back."""
+"""Events as text, in the formats that other tools open. `mtda_sb.labels.reading` reads each one back."""
 
 import io
 import json
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
 from itertools import chain, islice
 from pathlib import Path
 
-from mtda_sb.data.labels import Event
-from mtda_sb.data.tables import format_rows
 from mtda_sb.errors import UserError
-from mtda_sb.inference.detections import Detection
+from mtda_sb.labels.records import Event
+from mtda_sb.labels.tables import format_rows
 
 HEADER = ["filename", "onset", "offset", "event_label", "confidence"]
 RAVEN_HEADER = ["Selection", "View", "Channel", "Begin Time (s)", "End Time (s)", "Low Freq (Hz)", "High Freq (Hz)"]
@@ -17,21 +17,30 @@ ROWS_IN_A_SHEET = 2**20 - 1
 TEXT_SUFFIXES = ("txt", "text", "tsv", "csv", "tab", "dat", "out", "log", "lab", "ann")
 
 
+@dataclass
+class Found:
+    """The events in one recording."""
+
+    name: str
+    duration: float = 0.0
+    events: list[Event] = field(default_factory=list)
+
+
 def event_row(name: str, event: Event) -> list[object]:
     return [name, event.onset, event.offset, event.label, float(f"{event.confidence:.4g}")]
 
 
-def _rows(detections: Iterable[Detection]) -> Iterator[list[object]]:
+def _rows(detections: Iterable[Found]) -> Iterator[list[object]]:
     """As in DCASE's tables, a recording without events has a row with only its name."""
     for found in detections:
         yield from [event_row(found.name, event) for event in found.events] or [[found.name, "", "", "", ""]]
 
 
-def _delimited(detections: Iterable[Detection], separator: str) -> bytes:
+def _delimited(detections: Iterable[Found], separator: str) -> bytes:
     return format_rows(chain([HEADER], _rows(detections)), separator).encode(errors="backslashreplace")
 
 
-def _xlsx(detections: Iterable[Detection]) -> bytes:
+def _xlsx(detections: Iterable[Found]) -> bytes:
     from openpyxl import Workbook
     from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE, WriteOnlyCell
 
@@ -52,7 +61,7 @@ def _xlsx(detections: Iterable[Detection]) -> bytes:
     return content.getvalue()
 
 
-def _json(detections: Iterable[Detection]) -> bytes:
+def _json(detections: Iterable[Found]) -> bytes:
     recordings = [
         {
             "filename": found.name,
@@ -64,11 +73,11 @@ def _json(detections: Iterable[Detection]) -> bytes:
     return (json.dumps(recordings, indent=2, ensure_ascii=False) + "\n").encode(errors="backslashreplace")
 
 
-def _audacity(found: Detection, sample_rate: int) -> str:
+def _audacity(found: Found, sample_rate: int) -> str:
     return "".join(f"{event.onset:.6f}\t{event.offset:.6f}\t{event.label}\n" for event in found.events)
 
 
-def _raven(found: Detection, sample_rate: int) -> str:
+def _raven(found: Found, sample_rate: int) -> str:
     rows = [
         [number, "Spectrogram 1", 1, event.onset, event.offset, 0, sample_rate // 2, *event_row("", event)[3:]]
         for number, event in enumerate(found.events, 1)
@@ -76,7 +85,7 @@ def _raven(found: Detection, sample_rate: int) -> str:
     return format_rows([[*RAVEN_HEADER, "Annotation", "Score"], *rows])
 
 
-def _jams(found: Detection, sample_rate: int) -> str:
+def _jams(found: Found, sample_rate: int) -> str:
     data = [
         {"time": e.onset, "duration": round(e.offset - e.onset, 6), "value": e.label, "confidence": event_row("", e)[4]}
         for e in found.events
@@ -93,13 +102,13 @@ def _jams(found: Detection, sample_rate: int) -> str:
     return json.dumps({"annotations": [annotation], "file_metadata": metadata, "sandbox": {}}, indent=2) + "\n"
 
 
-TABLE_FORMATS: dict[str, Callable[[Iterable[Detection]], bytes]] = {
+TABLE_FORMATS: dict[str, Callable[[Iterable[Found]], bytes]] = {
     "tsv": lambda detections: _delimited(detections, "\t"),
     "csv": lambda detections: _delimited(detections, ","),
     "xlsx": _xlsx,
     "json": _json,
 }
-RECORDING_FORMATS: dict[str, tuple[str, Callable[[Detection, int], str]]] = {
+RECORDING_FORMATS: dict[str, tuple[str, Callable[[Found, int], str]]] = {
     "audacity": (".txt", _audacity),
     "raven": (".Table.1.selections.txt", _raven),
     "jams": (".jams", _jams),

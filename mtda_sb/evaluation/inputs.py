@@ -1,0 +1,149 @@
+"""What `mtda-sb evaluate` reads: labels, durations and a folder of score files."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from mtda_sb.data.audio.audit import audit
+from mtda_sb.data.audio.reading import AudioFile, find_audio
+from mtda_sb.decoding.scores import FrameScores
+from mtda_sb.errors import UserError, some, suggest
+from mtda_sb.evaluation.reference import Reference
+from mtda_sb.evaluation.score_files import read_score_files
+from mtda_sb.files import visible_files
+from mtda_sb.labels.dialects import ReadingSettings
+from mtda_sb.labels.matching import Extent, bind, fit, take_marked_spans
+from mtda_sb.labels.names import NameIndex, nfc
+from mtda_sb.labels.reading import read_labels
+from mtda_sb.labels.records import Annotation, Event, Labels, with_aliases
+from mtda_sb.labels.tables import raise_any, read_durations
+from mtda_sb.labels.vocabulary import Vocabulary
+
+logger = logging.getLogger(__name__)
+# A durations table is rounded, and DCASE's published figures keep the offsets that pass it by this much.
+TABLE_SLACK = 0.2
+
+
+@dataclass(frozen=True)
+class Truth:
+    """Where the labels and the recordings' lengths are, and how to read them."""
+
+    labels: Path
+    durations: Path | None = None
+    audio: Path | None = None
+    annotated: Path | str | None = None
+    reading: ReadingSettings = ReadingSettings()
+    vocabulary: Vocabulary = field(default_factory=Vocabulary)
+    classes: Sequence[str] | None = None  # to score
+    allow_incomplete: bool = False
+
+
+class Inputs(NamedTuple):
+    scores: dict[str, FrameScores]
+    classes: list[str]
+    reference: Reference
+    missing: int  # labelled recordings without scores
+    left_out: int  # scores without labels
+
+    @property
+    def coverage(self) -> float:
+        return len(self.scores) / (len(self.scores) + self.missing + self.left_out)
+
+
+def load_for_evaluation(truth: Truth, scores_folder: Path) -> Inputs:
+    found = (file for file in visible_files(scores_folder) if file.suffix.lower() == ".tsv")
+    files = {file.relative_to(scores_folder).as_posix()[:-4]: file for file in found}
+    labels = read_labels(truth.labels, truth.reading, files)
+    raise_any(labels.problems)
+    if not files:
+        raise UserError(f"{scores_folder} holds no score files (.tsv). Write them with mtda-sb detect --scores.")
+    classes = read_score_files({"": next(iter(files.values()))})[1]
+    annotations, missing = bind_truth(truth, labels, list(files), classes)
+    if missing and not (truth.allow_incomplete and annotations):
+        raise UserError(
+            f"{len(missing)} of {len(labels.recordings)} labelled recordings have no score file in {scores_folder} "
+            f"({some(missing)}). To score only the others, pass --allow_incomplete_test."
+        )
+    if left_out := sorted(files.keys() - annotations.keys()):
+        labels.warnings.append(f"{len(left_out)} score files have no labels and are left out ({some(left_out)}).")
+    scores, classes = read_score_files({name: files[name] for name in annotations})
+    reference = make_reference(truth, labels, annotations, classes)
+    short = [name for name in scores if _cover_only_a_part(scores[name], reference, name)]
+    if short and not truth.allow_incomplete:
+        raise UserError(
+            f"The scores cover only a part of {len(short)} recordings ({some(short)}). Check the durations and "
+            "the score files. To count the rest as undetected, pass --allow_incomplete_test."
+        )
+    return Inputs(scores, classes, reference, len(missing), len(left_out))
+
+
+def _cover_only_a_part(scores: FrameScores, reference: Reference, name: str) -> bool:
+    heard = reference.known[name].heard if name in reference.known else None
+    seconds = float(np.ptp([span[:2] for span in heard])) if heard else reference.durations[name]
+    return bool(np.ptp(scores.edges) < min(0.85 * seconds, seconds - 0.25))
+
+
+def bind_truth(
+    truth: Truth, labels: Labels, names: Sequence[str], classes: Sequence[str]
+) -> tuple[dict[str, Annotation], list[str]]:
+    """The annotation of each of `names` that was listened to, and the labelled names that match none."""
+    if labels.kind == "weak":
+        labels.split_tags(classes)
+    take_marked_spans(labels, truth.annotated)
+    problems, warnings = truth.vocabulary.apply([labels], classes)
+    labels.warnings += warnings
+    annotations, missing = bind(labels, names, truth.annotated, truth.reading)
+    raise_any(labels.problems + problems)
+    annotations = {name: annotation for name, annotation in annotations.items() if annotation.heard != []}
+    if not annotations and not missing:
+        raise UserError(f"{truth.labels} labels no recording.")
+    return annotations, missing
+
+
+def make_reference(
+    truth: Truth, labels: Labels, annotations: Mapping[str, Annotation], classes: Sequence[str]
+) -> Reference:
+    extents, aliases = _extents(list(annotations), truth), truth.vocabulary.aliases
+    events, known = {}, {}
+    for name, annotation in annotations.items():
+        fitted = fit(annotation, extents[name], labels)
+        tags = [Event(0.0, extents[name].duration, tag) for tag in annotation.tags]
+        events[name], known[name] = with_aliases(fitted.events + tags, aliases), fitted.known.aliased(aliases)
+    raise_any(labels.problems)
+    spelling = {nfc(name): name for name in classes}
+    wanted = [spelling.get(nfc(name), name) for name in truth.classes or ()]
+    for name in wanted or sorted({event.label for rows in events.values() for event in rows}):
+        if name not in classes:
+            raise UserError(f"The scores have no class {name!r}. {suggest(name, classes)} Choose some with --classes.")
+    durations = {name: extent.duration for name, extent in extents.items()}
+    reference = Reference.from_events(labels.kind, wanted or classes, events, durations).knowing(known)
+    if not reference.classes:
+        raise UserError(f"{truth.labels} holds no event to score (for soft labels: none above 0.5).")
+    if labels.warnings:
+        logger.warning(some(labels.warnings, 20, "\n"))
+    return reference
+
+
+def _extents(names: Sequence[str], truth: Truth) -> dict[str, Extent]:
+    place = truth.durations or truth.audio or Path()
+    known: Mapping[str, float | Path] = read_durations(place) if truth.durations else find_audio(place)
+    index = NameIndex(known)
+    found = {name: index.find(name) for name in names}
+    if lacking := [name for name, match in found.items() if match is None]:
+        raise UserError(f"{place} gives no duration for {len(lacking)} recordings ({some(lacking)}).")
+    entries = {name: known[match] for name, match in found.items() if match is not None}
+    facts = audit(AudioFile(entry, allow_truncated=True) for entry in entries.values() if isinstance(entry, Path))
+    raise_any([own for own in facts.values() if isinstance(own, str)])
+    decoded = {
+        file.path: Extent(own.duration, own.layout.sample_rate)
+        for file, own in facts.items()
+        if not isinstance(own, str)
+    }
+    return {
+        name: decoded[entry] if isinstance(entry, Path) else Extent(entry, slack=TABLE_SLACK)
+        for name, entry in entries.items()
+    }
