@@ -94,6 +94,11 @@ def test_windows_encodings_are_read(tmp_path, encoding):
     assert events(read_labels(tmp_path / "labels.tsv"))["a.wav"][0].label == "Öl €"
 
 
+@pytest.mark.parametrize("times", ["1,012.5\t1,013.5", "1.012,5\t1.013,5", "1 012,5\t1 013,5", "16:52.5\t0:16:53.5"])
+def test_large_times_as_spreadsheets_show_them(read, times):
+    assert events(read(f"{HEADER}a\t{times}\tDog\n")) == {"a": [Event(1012.5, 1013.5, "Dog")]}
+
+
 def test_all_faults_are_listed_in_one_pass(read):
     assert len(read(HEADER + "a\t2\t1\tDog\na\tx\t1\tDog\na\t0\t1\t\n").problems) == 3
 

@@ -18,6 +18,7 @@ TITLE_LINES = 20
 MAX_ROWS = 5_000_000
 FORMULA_STARTS = ("=", "+", "-", "@")
 CLOCK = re.compile(r"(?:(\d+):)?(\d+):([0-5]?\d(?:[.,]\d*)?)")
+GROUPED = re.compile(r"\d{1,3}([,.'\s])\d{3}(?:\1\d{3})*(?!\1)[.,]\d+")  # as in 1,012.5 and 1.012,5
 NUMBER = re.compile(rf"[-+]?[\d.,]*\d[\d.,]*([eE][-+]?\d+)?|{CLOCK.pattern}")
 
 
@@ -135,7 +136,9 @@ class Table:
         if ":" in cell and (clock := CLOCK.fullmatch(cell)):
             return 3600 * int(clock[1] or 0) + 60 * int(clock[2]) + float(clock[3].replace(",", "."))
         plain = cell
-        if self.decimal_mark:
+        if len(cell) > 6 and (grouped := GROUPED.fullmatch(cell)):
+            plain = cell.replace(grouped[1], "")
+        elif self.decimal_mark:
             plain = re.sub(rf"(?<=\d)[^\d{self.decimal_mark}eE](?=\d{{3}}(\D|$))", "", cell)
         mark = "," if "," in plain else "." if "." in plain else ""
         try:
