@@ -130,7 +130,9 @@ def each_its_own(name, header, row):
 
 
 def workbook(path):
-    pd.DataFrame(ROWS, columns=["File", "Start", "End", "Species"]).to_excel(path, index=False, startrow=2)
+    with pd.ExcelWriter(path) as file:
+        pd.DataFrame([["Recorded in June"]]).to_excel(file, sheet_name="Read me")
+        pd.DataFrame(ROWS, columns=["File", "Start", "End", "Species"]).to_excel(file, index=False, startrow=2)
 
 
 def grid(file, tiers):

@@ -81,6 +81,7 @@ def test_a_table_reads_the_same_however_it_was_saved(read, text):
         ("filename,place,duration,label\na,1.5,2,Dog\n", "place holds numbers"),
         ("filename,event_label,confidence\na,Dog,0\n", "confidence holds numbers"),
         (f"{RAVEN}\tAnalyst\tNotes\n1\tS\t1\t1\t2\t0\t9\tA\tDog\n", "Analyst, Notes"),
+        ("file,start,end,dog,cat\na,0,1,POS,NEG\na,1,2,NEG,PSO\n", "line 3: the column cat holds 'PSO'"),
         ("some words\nmore words\n", "cannot be told apart"),
     ],
 )

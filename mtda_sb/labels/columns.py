@@ -31,6 +31,10 @@ class Columns:
     confidence_is_a_detectors: bool = False
 
 
+def is_known_title(title: str) -> bool:
+    return column_key(title) in KNOWN_KEYS
+
+
 def columns_line(settings: ReadingSettings, **more: Sequence[str]) -> str:
     """The `columns` setting with further roles."""
     merged = {role: [*settings.columns.get(role, ()), *more.get(role, ())] for role in {**settings.columns, **more}}
@@ -61,7 +65,7 @@ class ColumnFinder:
     def find(self) -> Columns:
         table = self._table
         given = {column_key(title) for title in chain(*self._settings.columns.values()) if not title.isdecimal()}
-        has_header = table.find_header(lambda title: column_key(title) in KNOWN_KEYS or column_key(title) in given)
+        has_header = table.find_header(lambda title: is_known_title(title) or column_key(title) in given)
         rows = [row for row in table.opening() if _layout(row[2], row[1])]
         first = min(rows, key=lambda row: (row[1] == SPACES, row[0]), default=None)
         if has_header and (first is None or first[1] == SPACES or table.first_row <= first[0]):
@@ -212,10 +216,15 @@ class ColumnFinder:
                 f"classes. {add_line(columns_line(self._settings, label=titles[:1]))}",
             )
         if not candidates and not is_raven and not self._settings.default_label:
-            words = {*dialects.YES, *dialects.NO, "unk"}
-            columns.classes = [p for p in own if self._cells(p) and {c.lower() for c in self._cells(p)} <= words]
+            columns.classes = [position for position in own if self._says_yes_or_no(position)]
         columns.labels = candidates
         self._taken.update(candidates, columns.classes)
+
+    def _says_yes_or_no(self, position: int) -> bool:
+        """Mostly, so that a mistyped cell is reported and does not hide the whole class."""
+        cells = [row[position].lower() for row in self._sample if row[position]]
+        answers = sum(cell in (*dialects.YES, *dialects.NO, "unk") for cell in cells)
+        return bool(cells) and (answers == len(cells) or (2 * answers >= len(cells) and "n" not in _kinds(cells)))
 
     def _check_complete(self) -> None:
         table, columns, roles = self._table, self._columns, self._columns.roles

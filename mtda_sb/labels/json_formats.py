@@ -68,7 +68,7 @@ def _label_studio_task(task: dict[str, Any], file: Path) -> Rows:
     if len(finished) > 1:
         raise UserError(f"{file}: {name} has {len(finished)} annotations. Mark one as the ground truth, or keep one.")
     for annotation in finished:
-        regions = [result["value"] for result in annotation["result"] if result.get("type") == "labels"]
+        regions = [result["value"] for result in annotation["result"] if "labels" in result["value"]]
         yield from (
             [name, region["start"], region["end"], label, 1] for region in regions for label in region["labels"]
         )

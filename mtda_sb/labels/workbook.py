@@ -8,7 +8,8 @@ from pathlib import Path
 
 from mtda_sb.errors import UserError
 from mtda_sb.files import MIB
-from mtda_sb.labels.tables import Table
+from mtda_sb.labels.columns import is_known_title
+from mtda_sb.labels.tables import TITLE_LINES, Table
 
 MAX_UNPACKED = 1024 * MIB
 
@@ -19,8 +20,12 @@ def _text(value: object) -> object:
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
+def _has_header(rows: list[list[object]]) -> bool:
+    return any(sum(is_known_title(str(value)) for value in row) >= 2 for row in rows[:TITLE_LINES])
+
+
 def read_workbook(file: Path) -> Table:
-    """The one sheet that holds anything, or all of them if they start with the same row."""
+    """The one sheet that holds a table, or all such sheets if they start with the same row."""
     from openpyxl import load_workbook
 
     try:
@@ -35,6 +40,7 @@ def read_workbook(file: Path) -> Table:
     except (zipfile.BadZipFile, KeyError, ValueError, SyntaxError, OSError) as error:
         raise UserError(f"{file} is not an Excel workbook, or has a password ({error}). Save it as CSV.") from None
     sheets = {title: rows for title, rows in sheets.items() if any(value is not None for row in rows for value in row)}
+    sheets = {title: rows for title, rows in sheets.items() if _has_header(rows)} or sheets
     if len({tuple(rows[0]) for rows in sheets.values()}) > 1:
         raise UserError(
             f"{file} has the sheets {', '.join(sheets)}. Save the one with the labels as a file of its own."
