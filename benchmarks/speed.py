@@ -21,18 +21,18 @@ from reference import PlainModel, PlainTrainer, write_random_checkpoint
 from speechbrain.lobes.models.beats import BEATs
 from speechbrain.utils.epoch_loop import EpochCounter
 
-from mtda_sb.allocator import keep_freed_memory
+from mtda_sb.cli.submission import multiply_accumulates
 from mtda_sb.config.overrides import read_command
 from mtda_sb.config.plan import RUN_OPTIONS
 from mtda_sb.data.batches import training_batches
 from mtda_sb.data.checks import load_corpus
 from mtda_sb.data.windows import Batch
 from mtda_sb.inference.pipeline import Pipeline
-from mtda_sb.inference.submission import multiply_accumulates
-from mtda_sb.nnet import fast
+from mtda_sb.nnet.cpu import fast
 from mtda_sb.training.brain import MeanTeacherBrain
 from mtda_sb.training.settings import BRAIN_KEYS
 from mtda_sb.training.step import MeanTeacherStep
+from mtda_sb.utils.allocator import keep_freed_memory
 
 DEVICE = "cuda:0" if torch.cuda.is_available() else "cpu"
 CLASSES = 27

@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from mtda_sb.errors import UserError
+from mtda_sb.utils.errors import UserError
 
 if TYPE_CHECKING:
     from mtda_sb.data.audio.reading import AudioFile

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 import yaml
 
-from mtda_sb.errors import UserError
+from mtda_sb.utils.errors import UserError
 
 if TYPE_CHECKING:
     from mtda_sb.data.recordings import Recording, Source

@@ -15,8 +15,8 @@ from mtda_sb.config.overrides import read_command
 from mtda_sb.config.plan import RUN_OPTIONS
 from mtda_sb.data.batches import training_batches
 from mtda_sb.data.checks import load_corpus
-from mtda_sb.data.synthesis import Mixing, Part, Sound, write_corpus
-from mtda_sb.training import run as training
+from mtda_sb.runs import run as training
+from mtda_sb.synthesis.mixing import Mixing, Part, Sound, write_corpus
 from mtda_sb.training.settings import BRAIN_KEYS
 from mtda_sb.training.step import MeanTeacherStep
 

@@ -9,9 +9,9 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from mtda_sb.errors import UserError
 from mtda_sb.evaluation.tables import class_rows, left_out, summary_rows
-from mtda_sb.text_tables import plain_table
+from mtda_sb.utils.errors import UserError
+from mtda_sb.utils.text_tables import plain_table
 
 
 def _show(results: dict[str, Any], model: Path) -> None:
@@ -37,7 +37,7 @@ def train(arguments: Namespace) -> None:
     import torch.distributed
     from speechbrain.utils.distributed import if_main_process
 
-    from mtda_sb.training import run
+    from mtda_sb.runs import run
 
     results = run.train(recipe)
     if if_main_process():
@@ -65,8 +65,8 @@ def check(arguments: Namespace) -> int:
 
 
 def _open_detector(arguments: Namespace, device: str | None) -> Any:
-    from mtda_sb.allocator import keep_freed_memory
     from mtda_sb.inference.detector import SoundEventDetector
+    from mtda_sb.utils.allocator import keep_freed_memory
 
     keep_freed_memory()
     return SoundEventDetector.from_hparams(arguments.model, trust=arguments.trust, run_opts={"device": device})
@@ -87,7 +87,7 @@ def detect(arguments: Namespace) -> int:
         )
         if len(arguments.audio) > 1:
             raise UserError("Give either files or -, not both.")
-        from mtda_sb.inference.detect_pcm import detect_pcm
+        from mtda_sb.cli.detect_pcm import detect_pcm
 
         live = _open_detector(arguments, arguments.device).stream(
             arguments.sample_rate, arguments.classes, arguments.threshold, arguments.channel
@@ -97,7 +97,7 @@ def detect(arguments: Namespace) -> int:
     _refuse(
         arguments, ["sample_rate", "channels", "pcm"], "describes raw PCM on standard input. Files say it themselves."
     )
-    from mtda_sb.inference.detect_files import DetectJob, DetectOptions
+    from mtda_sb.cli.detect_files import DetectJob, DetectOptions
 
     options = DetectOptions(**{field.name: getattr(arguments, field.name) for field in fields(DetectOptions)})
     job = DetectJob(_open_detector(arguments, arguments.device), [Path(each) for each in arguments.audio], options)
@@ -109,9 +109,9 @@ def detect(arguments: Namespace) -> int:
 def _truth(arguments: Namespace) -> Any:
     """`--setting` takes the lines that a corpus file would hold."""
     from mtda_sb.data import corpus_file
-    from mtda_sb.data.plain_yaml import Entry, compose
     from mtda_sb.evaluation.inputs import Truth
     from mtda_sb.labels.records import yaml_text
+    from mtda_sb.utils.plain_yaml import Entry, compose
 
     lines = [
         *arguments.setting,
@@ -158,26 +158,26 @@ def evaluate(arguments: Namespace) -> None:
 
 
 def tune(arguments: Namespace) -> None:
-    from mtda_sb.training import after
+    from mtda_sb.runs import after
 
     _show(after.tune(arguments.run, vars(arguments)), arguments.run / "model")
 
 
 def ensemble(arguments: Namespace) -> None:
-    from mtda_sb.training import after
+    from mtda_sb.runs import after
 
     _show(after.ensemble(arguments.runs, arguments.output, arguments.rule, vars(arguments)), arguments.output)
 
 
 def study(arguments: Namespace) -> None:
-    from mtda_sb.training.study import run_study
+    from mtda_sb.runs.study import run_study
 
     print(run_study(arguments.words[0], arguments.words[1:], arguments.output_folder, arguments.seeds))
 
 
 def synthesize(arguments: Namespace) -> None:
-    from mtda_sb.data import sound_folders
-    from mtda_sb.data.synthesis import Mixing
+    from mtda_sb.synthesis import sound_folders
+    from mtda_sb.synthesis.mixing import Mixing
 
     if arguments.events[0] > arguments.events[1] or arguments.snr[0] > arguments.snr[1]:
         raise UserError("--events and --snr take the lower value first.")
@@ -194,8 +194,8 @@ def synthesize(arguments: Namespace) -> None:
 
 
 def download(arguments: Namespace) -> None:
-    from mtda_sb import downloads
     from mtda_sb.config.datasets import dataset_script
+    from mtda_sb.utils import downloads
 
     if arguments.what == "beats":
         print(downloads.fetch_beats(arguments.data_folder))
@@ -213,7 +213,7 @@ def export(arguments: Namespace) -> None:
 
 
 def submit(arguments: Namespace) -> None:
-    from mtda_sb.inference.submission import write_submission
+    from mtda_sb.cli.submission import write_submission
 
     write_submission(
         arguments.runs, arguments.audio, arguments.output, arguments.energy, arguments.trust, arguments.device

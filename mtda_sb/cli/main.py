@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from mtda_sb.cli import commands
 from mtda_sb.cli.arguments import parse
-from mtda_sb.errors import UserError
+from mtda_sb.utils.errors import UserError
 
 
 def main(argv: Sequence[str] | None = None) -> int:

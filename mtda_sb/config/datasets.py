@@ -8,8 +8,8 @@ from typing import Any
 
 from filelock import FileLock
 
-from mtda_sb.errors import UserError, suggest
-from mtda_sb.files import cache_folder, shipped
+from mtda_sb.utils.errors import UserError, suggest
+from mtda_sb.utils.files import cache_folder, shipped
 
 
 def dataset_script(name: str) -> dict[str, Any]:

@@ -9,8 +9,8 @@ import yaml
 
 from mtda_sb.config.recipe import MAP, TEXT, Recipe, entries, find_file, mapping_node, node_of, walk
 from mtda_sb.config.run_recipe import PATH_KEY, point_at_its_run
-from mtda_sb.data.plain_yaml import BOOLEANS, compose
-from mtda_sb.errors import UserError, suggest
+from mtda_sb.utils.errors import UserError, suggest
+from mtda_sb.utils.plain_yaml import BOOLEANS, compose
 
 CALLABLE = re.compile(r"!(new|name|apply):(.+)")
 

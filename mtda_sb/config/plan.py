@@ -5,7 +5,7 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 from mtda_sb.config.recipe import Recipe
-from mtda_sb.errors import UserError
+from mtda_sb.utils.errors import UserError
 
 # Brain takes these as its run options.
 RUN_OPTIONS = (

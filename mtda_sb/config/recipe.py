@@ -9,10 +9,10 @@ from typing import Any
 import yaml
 from hyperpyyaml import load_hyperpyyaml
 
-from mtda_sb.data.plain_yaml import compose
-from mtda_sb.errors import UserError, suggest
-from mtda_sb.files import MIB, read_text, shipped
 from mtda_sb.migrations import upgrade_recipe
+from mtda_sb.utils.errors import UserError, suggest
+from mtda_sb.utils.files import MIB, read_text, shipped
+from mtda_sb.utils.plain_yaml import compose
 
 MAP, TEXT = "tag:yaml.org,2002:map", "tag:yaml.org,2002:str"
 SLOTS = ("features", "encoder", "adapter", "cnn", "fusion", "late_fusion", "head")

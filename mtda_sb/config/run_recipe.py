@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from mtda_sb.config.recipe import TEXT, Recipe, node_of, walk
-from mtda_sb.files import read_json
+from mtda_sb.utils.files import read_json
 
 RUN_FILE, RECIPE_FILE, FIRST_STAGE = "run.json", "hyperparams.yaml", "stage1"
 PATH_KEY = re.compile(r"corpus|.*_(folder|checkpoint|from|cache)")

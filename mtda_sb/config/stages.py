@@ -5,7 +5,7 @@ from pathlib import Path
 from mtda_sb.config.overrides import override
 from mtda_sb.config.recipe import Recipe, entries, mapping_node, node_of
 from mtda_sb.config.run_recipe import FIRST_STAGE
-from mtda_sb.errors import UserError, suggest
+from mtda_sb.utils.errors import UserError, suggest
 
 
 def stages(recipe: Recipe) -> list[Recipe]:

@@ -1,1 +1,1 @@
-"""Label files, audio, corpora, training windows and soundscape synthesis."""
+"""Audio, corpora and their checks, splits, training windows and batches."""

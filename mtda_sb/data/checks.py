@@ -8,10 +8,10 @@ from statistics import median
 
 from mtda_sb.data.corpus import Corpus, read_corpus
 from mtda_sb.data.recordings import Source
-from mtda_sb.errors import some, suggest
-from mtda_sb.files import cache_folder, write_text
 from mtda_sb.labels.records import merge_events
 from mtda_sb.labels.tables import format_rows, raise_any
+from mtda_sb.utils.errors import first_few, suggest
+from mtda_sb.utils.files import cache_folder, write_text
 
 logger = logging.getLogger(__name__)
 FRAMES_PER_EVENT = 4
@@ -25,7 +25,7 @@ def load_corpus(
     corpus = read_corpus(Path(path), root)
     check_corpus(corpus, frame_seconds, allow_incomplete_test)
     if not corpus.findings.problems and corpus.findings.warnings:
-        logger.warning(some(corpus.findings.warnings, 30, "\n"))
+        logger.warning(first_few(corpus.findings.warnings, 30, "\n"))
     raise_any(corpus.findings.problems, limit=50)
     return corpus
 
@@ -64,7 +64,7 @@ def _check_missing(corpus: Corpus, allow_incomplete_test: bool) -> None:
         if source.missing:
             summary = (
                 f"{source.spec}: {len(source.missing)} of {len(source.missing) + source.total} listed "
-                f"recordings are not in {source.spec.audio} ({some(source.missing)}{whereabouts})."
+                f"recordings are not in {source.spec.audio} ({first_few(source.missing)}{whereabouts})."
             )
             if source.spec.split == "test" and not allow_incomplete_test:
                 remedy = "Scores on the rest are not comparable. To accept that, pass --allow_incomplete_test."
@@ -92,7 +92,7 @@ def _check_frame_rate(corpus: Corpus, frame_seconds: float) -> None:
     short = {label: seconds for label, seconds in typical.items() if seconds < 2 * frame_seconds}
     if short:
         suited = next((f for f in FRAME_CHOICES if FRAMES_PER_EVENT * f <= min(short.values())), FRAME_CHOICES[-1])
-        examples = some(f"{label} {seconds * 1000:.0f} ms" for label, seconds in short.items())
+        examples = first_few(f"{label} {seconds * 1000:.0f} ms" for label, seconds in short.items())
         hopeless = max(typical.values()) < frame_seconds / 2
         (corpus.findings.problems if hopeless else corpus.findings.warnings).append(
             f"Typical events ({examples}) are too short for frames of {frame_seconds * 1000:g} ms"
@@ -114,7 +114,7 @@ def _check_contents(corpus: Corpus) -> None:
     labelled = [recording for source in corpus.train if source.kind != "unlabeled" for recording in source.recordings]
     if everywhere := [name for name in corpus.classes if all(name in recording.tags for recording in labelled)]:
         warnings.append(
-            f"Every training clip is tagged {some(everywhere)}, so its times cannot be learnt. Add clips without it."
+            f"Every training clip is tagged {first_few(everywhere)}, so its times cannot be learnt. Add clips without it."
         )
     positives = {}
     for source in corpus.valid + corpus.test:
@@ -123,9 +123,11 @@ def _check_contents(corpus: Corpus) -> None:
         present |= {tag for recording in recordings for tag in recording.tags}
         positives[str(source.spec)] = present.intersection(source.scored)
         if unknown := sorted({*source.labels, *(source.spec.score_classes or ())} - set(source.annotated)):
-            warnings.append(f"{source.spec}: its domain has no training labels for {some(unknown, 10)}; not scored.")
+            warnings.append(
+                f"{source.spec}: its domain has no training labels for {first_few(unknown, 10)}; not scored."
+            )
         if lacking := [name for name in source.scored if name not in present]:
-            warnings.append(f"{source.spec} has no event of {some(lacking, 10)}; left out of its means.")
+            warnings.append(f"{source.spec} has no event of {first_few(lacking, 10)}; left out of its means.")
     problems += [
         f"{source.spec} has no event of a trained class (above 0.5, for soft labels), so it cannot be scored."
         for source in corpus.test

@@ -13,11 +13,11 @@ from mtda_sb.data.recordings import Findings, Source, Split
 from mtda_sb.data.sources import load_source
 from mtda_sb.data.splits import DEFAULT_VALID_SHARE, hold_out, remove_shared
 from mtda_sb.data.time_blocks import hold_out_blocks
-from mtda_sb.errors import UserError, some, suggest
 from mtda_sb.labels.matching import take_marked_spans
 from mtda_sb.labels.reading import read_labels
 from mtda_sb.labels.records import Labels, add_line, counts_as
 from mtda_sb.migrations import earlier_fingerprints
+from mtda_sb.utils.errors import UserError, first_few, suggest
 
 MAX_CLASSES = 2000
 
@@ -131,7 +131,7 @@ def _note_unlabelled(corpus: Corpus, sequences: Collection[str]) -> None:
         source.unlabelled = {name: path for name, path in source.unlabelled.items() if path not in used}
         if not source.unlabelled:
             continue
-        fault = f"{source.spec}: {len(source.unlabelled)} audio files have no labels ({some(source.unlabelled)})"
+        fault = f"{source.spec}: {len(source.unlabelled)} audio files have no labels ({first_few(source.unlabelled)})"
         if source.spec.annotated is not None:
             corpus.findings.warnings.append(f"{fault} and are left out.")
         elif str(source.spec) in sequences:
@@ -187,7 +187,7 @@ def _assign_classes(corpus: Corpus) -> None:
     corpus.classes = tuple(sorted(set().union(*implied.values())))
     if len(corpus.classes) > MAX_CLASSES:
         raise UserError(
-            f"{corpus.path}: the labels name {len(corpus.classes)} classes ({some(corpus.classes)}), and the limit "
+            f"{corpus.path}: the labels name {len(corpus.classes)} classes ({first_few(corpus.classes)}), and the limit "
             f"is {MAX_CLASSES}. Check that the label column holds class names."
         )
     for split in SPLITS:

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from mtda_sb.data.plain_yaml import Entry
 from mtda_sb.labels.columns import SETTABLE_ROLES
 from mtda_sb.labels.dialects import SECONDS_PER_UNIT, ReadingSettings
 from mtda_sb.labels.matching import WHOLE_RECORDINGS
 from mtda_sb.labels.records import counts_as
 from mtda_sb.labels.vocabulary import Vocabulary
+from mtda_sb.utils.plain_yaml import Entry
 
 SPLITS = ("train", "valid", "test")
 DEFAULT_DOMAIN = "default"

@@ -8,11 +8,11 @@ from mtda_sb.data.audio.reading import AudioFile
 from mtda_sb.data.corpus_file import SourceSpec
 from mtda_sb.data.partial_labels import partly_labelled
 from mtda_sb.data.recordings import Findings, Recording, Source
-from mtda_sb.errors import some
 from mtda_sb.labels.matching import Extent, bind, carry_over, fit
 from mtda_sb.labels.names import NameIndex
 from mtda_sb.labels.records import Annotation, Labels, add_line
 from mtda_sb.labels.tables import read_names
+from mtda_sb.utils.errors import first_few
 
 
 def load_source(spec: SourceSpec, paths: Mapping[str, Path], labels: Labels | None, findings: Findings) -> Source:
@@ -63,7 +63,7 @@ def _only_listed(
     index = NameIndex(paths)
     found = {name: index.find(name) for name in listed}
     if unlabelled := [name for name, match in found.items() if match is not None and match not in annotations]:
-        labels.problems.append(f"{spec}: `recordings` lists {some(unlabelled)}, for which there are no labels.")
+        labels.problems.append(f"{spec}: `recordings` lists {first_few(unlabelled)}, for which there are no labels.")
     wanted = set(found.values())
     missing = [name for name, match in found.items() if match is None]
     return {name: annotation for name, annotation in annotations.items() if name in wanted}, missing

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from mtda_sb.data.audio.copies import find_copies
 from mtda_sb.data.recordings import Findings, Recording, Source, Split
-from mtda_sb.errors import some
 from mtda_sb.labels.names import nfc, without_suffix
+from mtda_sb.utils.errors import first_few
 
 DEFAULT_VALID_SHARE = 0.15
 SMALLEST_STRATUM = 4
@@ -105,6 +105,6 @@ def remove_shared(sources: list[Source], protected: list[Source], findings: Find
             removed[str(source.spec)] = shared
             findings.warnings.append(
                 f"{source.spec}: {len(shared)} recordings are also in {protected[0].spec.split} "
-                f"and are removed from {source.spec.split} ({some(shared)})."
+                f"and are removed from {source.spec.split} ({first_few(shared)})."
             )
     return removed

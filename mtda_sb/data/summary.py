@@ -8,7 +8,7 @@ from mtda_sb.data.checks import event_durations
 from mtda_sb.data.corpus import Corpus
 from mtda_sb.data.corpus_file import SPLITS
 from mtda_sb.data.recordings import Source
-from mtda_sb.text_tables import plain_table
+from mtda_sb.utils.text_tables import plain_table
 
 
 def summarise(corpus: Corpus) -> dict[str, Any]:

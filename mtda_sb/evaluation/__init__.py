@@ -1,1 +1,1 @@
-"""Metrics, choices made on validation scores, plots and the report."""
+"""Metrics, and the decoders and thresholds that are chosen by them."""

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from mtda_sb.errors import some
 from mtda_sb.evaluation.metrics import MAIN_METRIC
+from mtda_sb.utils.errors import first_few
 
 ABOUT_ZERO = {"psds1": 0.02, "mpauc": 0.1, "clip_f1": 0.02}  # guessing gives an mpAUC of 0.05
 CAUSES = """Likely causes:
@@ -26,7 +26,7 @@ def diagnose(results: Mapping[str, Any]) -> str | None:
                 learnt[name] = learnt.get(name, False) or own[metric] >= ABOUT_ZERO[metric]
     if not learnt:
         return None
-    which = f" about {some((name for name in learnt if not learnt[name]), 10)}" if any(learnt.values()) else ""
+    which = f" about {first_few((name for name in learnt if not learnt[name]), 10)}" if any(learnt.values()) else ""
     if all(learnt.values()):
         return f"The validation score is about 0: the model has learnt almost nothing. {CAUSES}"
     return f"The validation score is about 0: the model has learnt nothing{which}. {CAUSES}"

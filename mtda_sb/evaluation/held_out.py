@@ -35,7 +35,7 @@ class HeldOut:
         scorer = Scorer(decode_all(decoder, scores), self.corpus.classes, reference)
         return {MAIN_METRIC[reference.kind]: scorer.main().overall}
 
-    def judge(self, scores: Mapping[str, Scores]) -> dict[str, float]:
+    def validate(self, scores: Mapping[str, Scores]) -> dict[str, float]:
         """Each source's main metric after the adaptive median filter, their mean, and the loss."""
         values = {
             f"{name} {metric}": value

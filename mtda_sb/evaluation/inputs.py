@@ -11,10 +11,8 @@ import numpy as np
 from mtda_sb.data.audio.audit import audit
 from mtda_sb.data.audio.reading import AudioFile, find_audio
 from mtda_sb.decoding.scores import FrameScores
-from mtda_sb.errors import UserError, some, suggest
 from mtda_sb.evaluation.reference import Reference
 from mtda_sb.evaluation.score_files import read_score_files
-from mtda_sb.files import visible_files
 from mtda_sb.labels.dialects import ReadingSettings
 from mtda_sb.labels.matching import Extent, bind, fit, take_marked_spans
 from mtda_sb.labels.names import NameIndex, nfc
@@ -22,6 +20,8 @@ from mtda_sb.labels.reading import read_labels
 from mtda_sb.labels.records import Annotation, Event, Labels, with_aliases
 from mtda_sb.labels.tables import raise_any, read_durations
 from mtda_sb.labels.vocabulary import Vocabulary
+from mtda_sb.utils.errors import UserError, first_few, suggest
+from mtda_sb.utils.files import visible_files
 
 logger = logging.getLogger(__name__)
 # A durations table is rounded, and DCASE's published figures keep the offsets that pass it by this much.
@@ -66,16 +66,16 @@ def load_for_evaluation(truth: Truth, scores_folder: Path) -> Inputs:
     if missing and not (truth.allow_incomplete and annotations):
         raise UserError(
             f"{len(missing)} of {len(labels.recordings)} labelled recordings have no score file in {scores_folder} "
-            f"({some(missing)}). To score only the others, pass --allow_incomplete_test."
+            f"({first_few(missing)}). To score only the others, pass --allow_incomplete_test."
         )
     if left_out := sorted(files.keys() - annotations.keys()):
-        labels.warnings.append(f"{len(left_out)} score files have no labels and are left out ({some(left_out)}).")
+        labels.warnings.append(f"{len(left_out)} score files have no labels and are left out ({first_few(left_out)}).")
     scores, classes = read_score_files({name: files[name] for name in annotations})
     reference = make_reference(truth, labels, annotations, classes)
     short = [name for name in scores if _cover_only_a_part(scores[name], reference, name)]
     if short and not truth.allow_incomplete:
         raise UserError(
-            f"The scores cover only a part of {len(short)} recordings ({some(short)}). Check the durations and "
+            f"The scores cover only a part of {len(short)} recordings ({first_few(short)}). Check the durations and "
             "the score files. To count the rest as undetected, pass --allow_incomplete_test."
         )
     return Inputs(scores, classes, reference, len(missing), len(left_out))
@@ -124,7 +124,7 @@ def make_reference(
     if not reference.classes:
         raise UserError(f"{truth.labels} holds no event to score (for soft labels: none above 0.5).")
     if labels.warnings:
-        logger.warning(some(labels.warnings, 20, "\n"))
+        logger.warning(first_few(labels.warnings, 20, "\n"))
     return reference
 
 
@@ -134,7 +134,7 @@ def _extents(names: Sequence[str], truth: Truth) -> dict[str, Extent]:
     index = NameIndex(known)
     found = {name: index.find(name) for name in names}
     if lacking := [name for name, match in found.items() if match is None]:
-        raise UserError(f"{place} gives no duration for {len(lacking)} recordings ({some(lacking)}).")
+        raise UserError(f"{place} gives no duration for {len(lacking)} recordings ({first_few(lacking)}).")
     entries = {name: known[match] for name, match in found.items() if match is not None}
     facts = audit(AudioFile(entry, allow_truncated=True) for entry in entries.values() if isinstance(entry, Path))
     raise_any([own for own in facts.values() if isinstance(own, str)])

@@ -11,10 +11,10 @@ from pathlib import Path
 import numpy as np
 
 from mtda_sb.decoding.scores import FrameScores
-from mtda_sb.errors import UserError, some
-from mtda_sb.files import write_text
 from mtda_sb.labels.names import without_suffix
 from mtda_sb.labels.tables import Table, format_rows, raise_any
+from mtda_sb.utils.errors import UserError, first_few
+from mtda_sb.utils.files import write_text
 
 MAX_BYTES = 2**31
 
@@ -89,7 +89,7 @@ def read_score_files(files: Mapping[str, Path]) -> tuple[dict[str, FrameScores],
         each, own = read_scores(file)
         classes = classes or own
         if set(own) != set(classes):
-            raise UserError(f"{file} differs from the other score files in {some(sorted({*own} ^ {*classes}))}.")
+            raise UserError(f"{file} differs from the other score files in {first_few(sorted({*own} ^ {*classes}))}.")
         column = {label: index for index, label in enumerate(own)}
         scores[name] = FrameScores(each.values[:, [column[label] for label in classes]], each.edges)
     return scores, classes

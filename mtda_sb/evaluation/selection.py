@@ -14,7 +14,7 @@ KIND_ORDER = ("strong", "soft", "weak")
 Candidate = Callable[[str], Scores]  # the name of a validation source -> its scores
 
 
-def judges(references: Mapping[str, Reference]) -> dict[tuple[str, ...], list[str]]:
+def deciding_sources(references: Mapping[str, Reference]) -> dict[tuple[str, ...], list[str]]:
     """Groups the classes by the sources that decide for them: those with the most exact labels of the class."""
     present = {source: reference.classes for source, reference in references.items()}
     groups: dict[tuple[str, ...], list[str]] = {}
@@ -51,7 +51,7 @@ def choose(
     """
     default = next(iter(candidates))
     chosen = dict.fromkeys(classes, default)
-    for sources, group in judges(references).items() if len(candidates) > 1 else ():
+    for sources, group in deciding_sources(references).items() if len(candidates) > 1 else ():
         own = {source: references[source].about(group) for source in sources}
         table = {name: class_scores(candidate, classes, own) for name, candidate in candidates.items()}
         halves = _Halves(candidates, classes, own)

@@ -8,10 +8,10 @@ import numpy as np
 
 from mtda_sb.decoding.decoder import Decoder, Setting
 from mtda_sb.decoding.scores import FrameScores
-from mtda_sb.errors import UserError, suggest
 from mtda_sb.evaluation.metrics import Scorer, Scores
 from mtda_sb.evaluation.reference import Reference
-from mtda_sb.evaluation.selection import choose, judges
+from mtda_sb.evaluation.selection import choose, deciding_sources
+from mtda_sb.utils.errors import UserError, suggest
 
 FAMILIES = ("auto", "none", "median", "adaptive_median", "boxes")
 EVENT_SHARE = 1 / 7
@@ -71,7 +71,7 @@ def tune_decoder(
     settings = [candidates[chosen[label]].settings[index] for index, label in enumerate(first.classes)]
     decoder = Decoder(first.classes, first.frame_seconds, settings, first.thresholds)
     thresholds = dict.fromkeys(first.classes, 0.5)
-    for sources, group in judges(references).items():
+    for sources, group in deciding_sources(references).items():
         curves = [
             Scorer(decoded(decoder, source), first.classes, references[source].about(group)).f1_curves(
                 F1_KIND[references[source].kind], THRESHOLDS

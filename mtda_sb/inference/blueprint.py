@@ -11,9 +11,9 @@ import yaml
 from torch import nn
 
 from mtda_sb import migrations
-from mtda_sb.data.plain_yaml import compose
-from mtda_sb.errors import UserError
-from mtda_sb.files import MIB, read_text
+from mtda_sb.utils.errors import UserError
+from mtda_sb.utils.files import MIB, read_text
+from mtda_sb.utils.plain_yaml import compose
 
 SAFE_NAME = re.compile(r"(mtda_sb\.nnet\.[a-z]\w*|torch\.nn(\.modules\.[a-z]\w*)?)\.[A-Z]\w*")
 SAFE_HOMES = ("mtda_sb.nnet.", "torch.nn.modules.")

@@ -8,9 +8,9 @@ import numpy as np
 
 from mtda_sb.decoding.decoder import Decoder, EventStream
 from mtda_sb.decoding.scores import FrameScores
-from mtda_sb.errors import UserError
 from mtda_sb.inference.pipeline import Piece
 from mtda_sb.labels.writing import Found
+from mtda_sb.utils.errors import UserError
 
 
 @dataclass

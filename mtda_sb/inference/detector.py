@@ -17,12 +17,12 @@ from mtda_sb.data.audio.channels import Mixer
 from mtda_sb.data.audio.reading import AudioFile, check_sample_rate, read_audio
 from mtda_sb.decoding.decoder import Decoder
 from mtda_sb.decoding.scores import FrameScores
-from mtda_sb.errors import UserError, suggest
 from mtda_sb.inference.detections import detect_each
 from mtda_sb.inference.model_folder import HPARAMS_FILE, WEIGHTS_FILE, StoredModel, find_model, load_model
 from mtda_sb.inference.pipeline import Audio, Pipeline, Samples
 from mtda_sb.inference.stream import LiveDetector
 from mtda_sb.labels.records import Event
+from mtda_sb.utils.errors import UserError, suggest
 
 Threshold = float | Mapping[str, float] | None
 AudioPath = str | Path | AudioFile

@@ -8,10 +8,10 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from mtda_sb.errors import UserError
-from mtda_sb.files import new_file
 from mtda_sb.inference.detector import SoundEventDetector
-from mtda_sb.nnet.fast import public_operators
+from mtda_sb.nnet.cpu.fast import public_operators
+from mtda_sb.utils.errors import UserError
+from mtda_sb.utils.files import new_file
 
 
 class _FrameScores(nn.Module):

@@ -5,7 +5,7 @@ from typing import Any
 
 from mtda_sb.evaluation.tables import summary_rows
 from mtda_sb.inference.model_folder import StoredModel
-from mtda_sb.text_tables import markdown_table
+from mtda_sb.utils.text_tables import markdown_table
 
 TEMPLATE = """\
 ---

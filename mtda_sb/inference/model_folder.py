@@ -15,14 +15,14 @@ import torch
 import yaml
 from torch import Tensor, nn
 
-from mtda_sb.data.plain_yaml import Entry
 from mtda_sb.decoding.decoder import Decoder
-from mtda_sb.errors import UserError, some
-from mtda_sb.files import new_folder, sha256
 from mtda_sb.inference import blueprint
 from mtda_sb.inference.blueprint import Blueprint
 from mtda_sb.migrations import FORMAT_VERSION
 from mtda_sb.nnet.slots import with_all_arguments
+from mtda_sb.utils.errors import UserError, first_few
+from mtda_sb.utils.files import new_folder, sha256
+from mtda_sb.utils.plain_yaml import Entry
 
 HPARAMS_FILE, WEIGHTS_FILE, CARD_FILE = "hyperparams.yaml", "model.safetensors", "README.md"
 SIGNATURE = "\n<!-- generated "
@@ -70,7 +70,7 @@ def load_strictly(network: nn.Module, weights: dict[str, Tensor], origin: Path) 
     ]
     faults += [f"has NaN or infinity in {name}" for name, value in weights.items() if not value.isfinite().all()]
     if faults:
-        raise UserError(f"{origin} does not fit the model: it {some(faults, separator='; ')}.")
+        raise UserError(f"{origin} does not fit the model: it {first_few(faults, separator='; ')}.")
     network.load_state_dict(weights)
 
 

@@ -14,7 +14,7 @@ from mtda_sb.data.audio.reading import AudioFile, Excerpt, Resampler, open_audio
 from mtda_sb.data.windows import Clock
 from mtda_sb.decoding.scores import FrameScores
 from mtda_sb.decoding.stitching import Stitcher, Window, Windower
-from mtda_sb.errors import UserError
+from mtda_sb.utils.errors import UserError
 
 BATCH_SECONDS = {"cpu": 40, "other": 320}
 logger = logging.getLogger(__name__)

@@ -5,9 +5,9 @@ from numpy.typing import ArrayLike
 
 from mtda_sb.data.audio.channels import STRETCH_SECONDS, Mixer
 from mtda_sb.decoding.decoder import Decoder, EventStream
-from mtda_sb.errors import UserError
 from mtda_sb.inference.pipeline import Pipeline, Track
 from mtda_sb.labels.records import Event
+from mtda_sb.utils.errors import UserError
 
 RESAMPLER_DELAY = 0.25  # seconds, an upper bound for rates of 8 kHz and more
 

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
-from mtda_sb.errors import UserError
-from mtda_sb.files import read_json
 from mtda_sb.labels.tables import Table
+from mtda_sb.utils.errors import UserError
+from mtda_sb.utils.files import read_json
 
 HEADER = ["onset", "offset", "event_label", "confidence"]
 MALFORMED = (KeyError, TypeError, ValueError, AttributeError, IndexError)

@@ -7,12 +7,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from mtda_sb.errors import UserError, some, suggest
 from mtda_sb.labels.dialects import ReadingSettings
 from mtda_sb.labels.names import NameIndex, nfc
 from mtda_sb.labels.reading import read_labels
 from mtda_sb.labels.records import ALL, Annotation, Event, Labels, add_line
 from mtda_sb.labels.spans import Known, within
+from mtda_sb.utils.errors import UserError, first_few, suggest
 
 WHOLE_RECORDINGS = ("all", "listed")  # values of `annotated` that name no spans
 ABSOLUTE_PATH = re.compile(r"[/\\]|[A-Za-z]:[/\\]")
@@ -49,7 +49,7 @@ def _joined(labels: Labels, found: str, claimants: list[str]) -> Annotation:
     others = [labels.recordings[name] for name in claimants[1:]]
     folders = {name.replace("\\", "/").casefold().rpartition("/")[0] for name in claimants}
     if len(folders) > 1 or any(other.file != first.file for other in others):
-        labels.problems.append(f"{first.file}: {some(claimants)} all match {found}. Give each its full path.")
+        labels.problems.append(f"{first.file}: {first_few(claimants)} all match {found}. Give each its full path.")
     for other in others:
         first.events += other.events
         first.lines += other.lines
@@ -99,7 +99,7 @@ def _add_listed_spans(
     labels.problems += spans.problems
     labels.problems += [f"{places[0]}: a span that was listened to needs a length." for places in spans.points.values()]
     if missing and not listed:
-        labels.problems.append(f"{table} names none of the recordings ({some(missing)}).")
+        labels.problems.append(f"{table} names none of the recordings ({first_few(missing)}).")
     classes = {nfc(name): name for name in labels.names()}
     for name in names:
         annotation = annotations.setdefault(name, Annotation(str(table)))

@@ -5,7 +5,7 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable
 
-from mtda_sb.errors import UserError, some
+from mtda_sb.utils.errors import UserError, first_few
 
 # Where a recording is there as one of these and in another format, this is the copy that someone converted.
 CONVERTED_SUFFIXES = (".wav", ".flac", ".ogg", ".oga", ".opus", ".mp3", ".aif", ".aiff", ".au", ".caf", ".w64", ".rf64")
@@ -97,7 +97,7 @@ class NameIndex:
                 found = [path for path in found if without_suffix(path) == without_suffix(name)] or found
                 found = [path for path in found if path.rpartition("/")[2] == name] or found
             if len(found) > 1:
-                raise UserError(f"{name} could mean {some(sorted(found))}. Write its folder and extension.")
+                raise UserError(f"{name} could mean {first_few(sorted(found))}. Write its folder and extension.")
             if found:
                 return found[0]
         return None

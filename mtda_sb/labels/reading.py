@@ -6,8 +6,6 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
-from mtda_sb.errors import UserError
-from mtda_sb.files import visible_files
 from mtda_sb.labels.dialects import ReadingSettings
 from mtda_sb.labels.json_formats import read_jams, read_recordings
 from mtda_sb.labels.names import AUDIO_SUFFIXES, name_key
@@ -16,6 +14,8 @@ from mtda_sb.labels.rows import RowReader
 from mtda_sb.labels.tables import Table
 from mtda_sb.labels.textgrid import read_textgrid
 from mtda_sb.labels.workbook import read_workbook
+from mtda_sb.utils.errors import UserError
+from mtda_sb.utils.files import visible_files
 
 TEXT_SUFFIXES = (".txt", ".tsv", ".csv", ".jams", ".ann", ".lab")
 EDITORS_SUFFIXES = (".textgrid", ".xlsx")  # beside a text file of the same name, that one is their export

@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 
 import yaml
 
-from mtda_sb.errors import UserError
+from mtda_sb.utils.errors import UserError
 
 Kind = Literal["strong", "soft", "weak", "unlabeled"]
 ALL = ""  # as the label of a span: every class

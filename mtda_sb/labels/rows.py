@@ -5,12 +5,12 @@ import sys
 from collections import Counter
 from collections.abc import Callable, Iterator
 
-from mtda_sb.errors import UserError
 from mtda_sb.labels import dialects
 from mtda_sb.labels.columns import ColumnFinder, columns_line
 from mtda_sb.labels.dialects import ReadingSettings, column_key
 from mtda_sb.labels.records import Annotation, Event, Labels
 from mtda_sb.labels.tables import NUMBER, SPACES, Table
+from mtda_sb.utils.errors import UserError
 
 MAX_PROBLEMS = 1000
 THOUSANDS_OR_DECIMAL = re.compile(r"[1-9]\d{0,2},\d{3}")

@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
 
-from mtda_sb.errors import UserError
-from mtda_sb.files import MIB, read_text
 from mtda_sb.labels.dialects import COLUMN_NAMES, column_key
+from mtda_sb.utils.errors import UserError
+from mtda_sb.utils.files import MIB, read_text
 
 SEPARATORS = "\t;,|"
 SPACES = " "  # any run of them; the last resort

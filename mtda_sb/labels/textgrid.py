@@ -6,10 +6,10 @@ from pathlib import Path
 from praatio.utilities.errors import PraatioException
 from praatio.utilities.textgrid_io import parseTextgridStr
 
-from mtda_sb.errors import UserError
-from mtda_sb.files import read_text
 from mtda_sb.labels.records import add_line, yaml_text
 from mtda_sb.labels.tables import Table
+from mtda_sb.utils.errors import UserError
+from mtda_sb.utils.files import read_text
 
 
 def read_textgrid(file: Path, wanted: Sequence[str]) -> Table:

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 
-from mtda_sb.errors import some, suggest
 from mtda_sb.labels.names import nfc
 from mtda_sb.labels.records import ALL, Annotation, Event, Labels, add_line, counts_as, yaml_text
+from mtda_sb.utils.errors import first_few, suggest
 
 DOUBTFUL = re.compile(r".*\?.*|unk|unknown|unsure|uncertain|unidentified|no_?id", re.IGNORECASE)
 SILENCE = re.compile(r"[<\[(]?(sil|silence|silent|pause|nothing|no[ _]?call)[>\])]?", re.IGNORECASE)
@@ -63,7 +63,7 @@ class Vocabulary:
                     warnings.append(f"`{key}` has {pattern!r}, which matches no label. {suggest(pattern, written)}")
         if dropped := sorted(name for name in written if meanings[name] is None and DOUBTFUL.fullmatch(name)):
             warnings.append(
-                f"{some(map(repr, dropped), 10)} count as background. If they mark doubt, list them in `unsure`."
+                f"{first_few(map(repr, dropped), 10)} count as background. If they mark doubt, list them in `unsure`."
             )
         return problems, warnings
 
@@ -103,13 +103,13 @@ class Vocabulary:
         if doubtful:
             line = f"unsure: {yaml_text([*self.unsure, *doubtful])}"
             problems.append(
-                f"{some(map(repr, doubtful), 20)} may mark doubt. {keeping} To count these spans neither for nor "
+                f"{first_few(map(repr, doubtful), 20)} may mark doubt. {keeping} To count these spans neither for nor "
                 f"against any class: {add_line(line, TOP)}"
             )
         if silent:
             line = f"classes: {yaml_text([name for name in kept if name not in silent + doubtful])}"
             problems.append(
-                f"{some(map(repr, silent))} may mark the gaps between sounds. {keeping} To learn only the others: "
+                f"{first_few(map(repr, silent))} may mark the gaps between sounds. {keeping} To learn only the others: "
                 + add_line(line, TOP)
             )
         return problems

@@ -6,10 +6,10 @@ import zipfile
 from contextlib import closing
 from pathlib import Path
 
-from mtda_sb.errors import UserError
-from mtda_sb.files import MIB
 from mtda_sb.labels.columns import is_known_title
 from mtda_sb.labels.tables import TITLE_LINES, Table
+from mtda_sb.utils.errors import UserError
+from mtda_sb.utils.files import MIB
 
 MAX_UNPACKED = 1024 * MIB
 

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from itertools import chain, islice
 from pathlib import Path
 
-from mtda_sb.errors import UserError
 from mtda_sb.labels.records import Event
 from mtda_sb.labels.tables import format_rows
+from mtda_sb.utils.errors import UserError
 
 HEADER = ["filename", "onset", "offset", "event_label", "confidence"]
 RAVEN_HEADER = ["Selection", "View", "Channel", "Begin Time (s)", "End Time (s)", "Low Freq (Hz)", "High Freq (Hz)"]

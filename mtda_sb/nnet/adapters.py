@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from mtda_sb.nnet.fast import Linear, two_layers
+from mtda_sb.nnet.cpu.fast import Linear, two_layers
 from mtda_sb.nnet.layers import Dropout
 
 

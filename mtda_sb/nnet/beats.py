@@ -7,9 +7,9 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from mtda_sb.nnet.adapters import Adapter
-from mtda_sb.nnet.attention import gated_attention
+from mtda_sb.nnet.cpu.attention import gated_attention
+from mtda_sb.nnet.cpu.fast import Linear, linear, two_layers
 from mtda_sb.nnet.encoder import Encoder, TokenGrid
-from mtda_sb.nnet.fast import Linear, linear, two_layers
 from mtda_sb.nnet.features import KaldiFilterBank
 from mtda_sb.nnet.layers import Dropout, join_heads, split_heads
 

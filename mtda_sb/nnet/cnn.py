@@ -6,9 +6,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from mtda_sb.nnet import fast
-from mtda_sb.nnet.fast import Linear
-from mtda_sb.nnet.gated_pool import gated_pool
+from mtda_sb.nnet.cpu import fast
+from mtda_sb.nnet.cpu.fast import Linear
+from mtda_sb.nnet.cpu.gated_pool import gated_pool
 from mtda_sb.nnet.layers import Dropout
 
 Pools = Sequence[Sequence[int]]

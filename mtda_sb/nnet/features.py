@@ -12,7 +12,7 @@ from torch.nn import functional as F
 from torchaudio.compliance.kaldi import get_mel_banks
 from torchaudio.functional import melscale_fbanks
 
-from mtda_sb.nnet import fast
+from mtda_sb.nnet.cpu import fast
 
 MAX_FILTER_BANK = 2**23  # values
 

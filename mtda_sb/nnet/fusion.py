@@ -4,9 +4,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from mtda_sb.nnet.attention import gated_attention
+from mtda_sb.nnet.cpu.attention import gated_attention
+from mtda_sb.nnet.cpu.fast import Linear
 from mtda_sb.nnet.encoder import TokenGrid
-from mtda_sb.nnet.fast import Linear
 from mtda_sb.nnet.layers import Dropout, join_heads, split_heads
 
 DIRECTIONS = ("to_cnn", "to_encoder", "both")

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from mtda_sb.nnet.gru import run_bigru
+from mtda_sb.nnet.cpu.gru import run_bigru
 from mtda_sb.nnet.layers import Dropout
 
 

@@ -23,7 +23,7 @@ MAX_WINDOW_SECONDS, MAX_WINDOW_FRAMES, MAX_SAMPLE_RATE = 60, 10_000, 1_000_000
 
 
 @dataclass(frozen=True)
-class Heard:
+class Features:
     """A batch after the steps that have no trainable weights. Student and teacher can share it."""
 
     mel: Tensor | None  # [batch, time, bands] in dB, for the CNN
@@ -144,29 +144,31 @@ class DualBranchSED(nn.Module):
         return sorted({depth for depth, _ in self.meetings} | set(self.taps))
 
     @torch.no_grad()
-    def hear(self, wav: Tensor, tokens: dict[int, Tensor] | None = None) -> Heard:
+    def compute_features(self, wav: Tensor, tokens: dict[int, Tensor] | None = None) -> Features:
         """The features of [batch, window_samples]. With `tokens` from a cache, the encoder needs none."""
         with full_precision(wav):
             mel = None if self.cnn is None else self.features(wav.float())
             encoder_input = None if self.encoder is None or tokens else self.encoder.features(wav.float())
-        return Heard(mel, encoder_input, tokens or {})
+        return Features(mel, encoder_input, tokens or {})
 
     @torch.no_grad()
-    def run_frozen(self, heard: Heard) -> Heard:
+    def run_frozen(self, features: Features) -> Features:
         """Add the tokens at `frozen_depths`, so that a second model does not compute them again."""
-        advance = self._encoder_pass(heard, {})
+        advance = self._encoder_pass(features, {})
         tokens, known, start = None, {}, 0
         for depth in self.frozen_depths:
             known[depth] = tokens = advance(tokens, start, depth)
             start = depth
-        return replace(heard, tokens=known)
+        return replace(features, tokens=known)
 
     def _run(self, module: nn.Module, *arguments: Any) -> Any:
         if self.checkpoint_activations and self.training and torch.is_grad_enabled():
             return checkpoint(module, *arguments, use_reentrant=False)
         return module(*arguments)
 
-    def _encoder_pass(self, heard: Heard, tapped: dict[int, Tensor]) -> Callable[[Tensor | None, int, int], Tensor]:
+    def _encoder_pass(
+        self, features: Features, tapped: dict[int, Tensor]
+    ) -> Callable[[Tensor | None, int, int], Tensor]:
         """A function that takes tokens from one depth to another; None stands for tokens not yet embedded.
 
         What it computes at the depths in `taps` also goes into `tapped`.
@@ -175,10 +177,10 @@ class DualBranchSED(nn.Module):
 
         def advance(tokens: Tensor | None, start: int, stop: int) -> Tensor:
             assert self.encoder is not None
-            if stop > 0 and stop in heard.tokens:
-                return heard.tokens[stop]
+            if stop > 0 and stop in features.tokens:
+                return features.tokens[stop]
             if tokens is None:
-                tokens = heard.tokens[0] if 0 in heard.tokens else self.encoder.embed(heard.encoder_input)  # type: ignore[arg-type]
+                tokens = features.tokens[0] if 0 in features.tokens else self.encoder.embed(features.encoder_input)  # type: ignore[arg-type]
             for index in range(start, stop):
                 adapter = self.adapters[index] if self.adapters else None
                 tokens = self._run(self.encoder.blocks[index], tokens, context(tokens.shape[1]), adapter)
@@ -189,15 +191,15 @@ class DualBranchSED(nn.Module):
         return advance
 
     def forward(
-        self, audio: Tensor | Heard, class_mask: Tensor | None = None, frame_mask: Tensor | None = None
+        self, audio: Tensor | Features, class_mask: Tensor | None = None, frame_mask: Tensor | None = None
     ) -> Prediction:
         """audio: [batch, window_samples]. The masks shape only the clip scores; see the head."""
-        heard = audio if isinstance(audio, Heard) else self.hear(audio)
-        tapped = dict(heard.tokens)
-        advance = self._encoder_pass(heard, tapped)
+        features = audio if isinstance(audio, Features) else self.compute_features(audio)
+        tapped = dict(features.tokens)
+        advance = self._encoder_pass(features, tapped)
         tokens, maps, depth = None, None, 0
         if self.cnn is not None:
-            maps = self.features.scale(heard.mel)[..., None].permute(0, 3, 1, 2)
+            maps = self.features.scale(features.mel)[..., None].permute(0, 3, 1, 2)
             for number, block in enumerate(self.cnn.blocks, 1):
                 maps = block(maps)
                 for (meeting_depth, meeting_block), fusion in zip(self.meetings, self.fusions, strict=True):

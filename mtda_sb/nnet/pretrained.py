@@ -7,10 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from mtda_sb.downloads import BEATS_ELSEWHERE, fetch_beats
-from mtda_sb.errors import UserError, some
 from mtda_sb.nnet.beats import BEATs
-from mtda_sb.nnet.weights import renamed
+from mtda_sb.utils.downloads import BEATS_ELSEWHERE, fetch_beats
+from mtda_sb.utils.errors import UserError, first_few
+from mtda_sb.utils.weights import renamed
 
 PRETRAINED_SED_PREFIX = "model.model."
 SETTINGS = {
@@ -75,7 +75,7 @@ def load_beats(
     except KeyError as error:
         raise UserError(f"{path} is not a whole BEATs checkpoint: it lacks {error}. {BEATS_ELSEWHERE}") from None
     except RuntimeError as error:
-        faults = some((line.strip()[:200] for line in str(error).splitlines()[1:]), separator=" ")
+        faults = first_few((line.strip()[:200] for line in str(error).splitlines()[1:]), separator=" ")
         raise UserError(f"{path} does not fit the architecture that it describes. {faults}") from None
     return encoder
 
@@ -92,7 +92,9 @@ def _read(path: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
         odd = [key for key, value in AS_RELEASED.items() if config.get(key) != value]
         odd += [key for key in ("layer_norm_first", "conv_bias") if config.get(key)]
         if odd := odd + [key for key in SETTINGS if key not in config]:
-            raise UserError(f"{path} is not an encoder like the released BEATs: its cfg differs in {some(odd, 9)}.")
+            raise UserError(
+                f"{path} is not an encoder like the released BEATs: its cfg differs in {first_few(odd, 9)}."
+            )
         weights = {key: value for key, value in content["model"].items() if not key.startswith("predictor.")}
         return {ours: config[theirs] for theirs, ours in SETTINGS.items()}, weights
     if isinstance(content, dict) and any(str(key).startswith(PRETRAINED_SED_PREFIX) for key in content):

@@ -8,13 +8,13 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torchaudio.functional import melscale_fbanks
 
-from mtda_sb.errors import UserError
 from mtda_sb.nnet.adapters import Adapter
+from mtda_sb.nnet.cpu.fast import Linear, two_layers
 from mtda_sb.nnet.encoder import Encoder, TokenGrid
-from mtda_sb.nnet.fast import Linear, two_layers
 from mtda_sb.nnet.features import magnitudes
 from mtda_sb.nnet.layers import join_heads, split_heads
-from mtda_sb.nnet.weights import renamed
+from mtda_sb.utils.errors import UserError
+from mtda_sb.utils.weights import renamed
 
 LENGTH, HOP, POSITIONS = 400, 160, 1500
 RENAMES = {

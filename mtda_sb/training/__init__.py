@@ -1,1 +1,1 @@
-"""The mean-teacher Brain, and the steps that turn a recipe into a finished run."""
+"""The mean-teacher Brain, and what it calls."""

@@ -19,17 +19,17 @@ from torch.utils.data import DataLoader
 from mtda_sb.data.batches import QuotaSampler
 from mtda_sb.data.windows import Batch
 from mtda_sb.decoding.scores import FrameScores
-from mtda_sb.errors import UserError
 from mtda_sb.evaluation.held_out import HeldOut
 from mtda_sb.evaluation.metrics import Scores
-from mtda_sb.files import read_json
 from mtda_sb.inference.pipeline import Pipeline
 from mtda_sb.migrations import FORMAT_VERSION, check_version
-from mtda_sb.nnet.weights import frozen_weights, weights_hash
 from mtda_sb.training import checkpoints
 from mtda_sb.training.logs import TrainingLog
 from mtda_sb.training.processes import Interrupted, in_any_process, noting_signals, score_sources, share_statistics
 from mtda_sb.training.step import MeanTeacherStep
+from mtda_sb.utils.errors import UserError
+from mtda_sb.utils.files import read_json
+from mtda_sb.utils.weights import frozen_weights, weights_hash
 
 logger = logging.getLogger(__name__)
 SAVED = ("batches_seen", "optimizer_step", "avg_train_loss", "failures_in_a_row", "training_seconds", "history")
@@ -146,19 +146,19 @@ class MeanTeacherBrain(MeanTeacherStep):
             self.validating = True
             try:
                 scores = self._score(self.valid_set)
-                valid = {name: self.valid_set.judge(own) for name, own in scores.items()}
+                valid = {name: self.valid_set.validate(own) for name, own in scores.items()}
             except Exception:  # the epoch's training is kept, and a rerun begins with its validation
                 if not self.distributed_launch:
                     self.avg_train_loss = stage_loss
                     self._checkpoint({}, end_of_epoch=False)
                 raise
             self.validating = False
-        earlier = [checkpoints.merit(each) for entry in self.history for each in entry["valid"].values()]
+        earlier = [checkpoints.ranking_key(each) for entry in self.history for each in entry["valid"].values()]
         self.history.append({"epoch": epoch, "step": self.batches_seen, "train_loss": stage_loss, "valid": valid})
         meta = {}
         if valid:
-            name = max(valid, key=lambda name: checkpoints.merit(valid[name]))
-            if all(checkpoints.merit(valid[name]) >= each for each in earlier):
+            name = max(valid, key=lambda name: checkpoints.ranking_key(valid[name]))
+            if all(checkpoints.ranking_key(valid[name]) >= each for each in earlier):
                 self.best_scores = scores[name]
             meta = {"model": name, "epoch": epoch, "objective": valid[name]["objective"], "loss": valid[name]["loss"]}
         self.avg_train_loss = 0.0
@@ -175,7 +175,9 @@ class MeanTeacherBrain(MeanTeacherStep):
             if self._signals and not self.distributed_launch:
                 self._stop()
             with self.evaluation_ctx:
-                heard = self.hear(wav, self.cache.tokens(wav) if self.cache and self.precision == "fp32" else None)
+                heard = self.compute_features(
+                    wav, self.cache.tokens(wav) if self.cache and self.precision == "fp32" else None
+                )
                 return torch.cat([model(heard).frames for model in self.models.values()], -1)
 
         self.set_training(False)

@@ -15,10 +15,10 @@ from speechbrain.utils.checkpoints import (
 )
 from torch import nn
 
-from mtda_sb.errors import UserError
-from mtda_sb.files import new_folder
 from mtda_sb.inference.model_folder import load_strictly, read_weights, write_weights
-from mtda_sb.nnet.weights import changing_weights, frozen_weights
+from mtda_sb.utils.errors import UserError
+from mtda_sb.utils.files import new_folder
+from mtda_sb.utils.weights import changing_weights, frozen_weights
 
 
 class AtomicCheckpointer(Checkpointer):
@@ -62,14 +62,14 @@ def latest(checkpointer: Checkpointer) -> Checkpoint | None:
     return checkpointer.find_checkpoint(importance_key=lambda c: (c.meta["batches"], c.meta["end-of-epoch"]))
 
 
-def merit(judged: Mapping[str, float]) -> tuple[float, float]:
+def ranking_key(judged: Mapping[str, float]) -> tuple[float, float]:
     """A higher validation objective is better. The lower validation loss breaks a tie."""
     return judged["objective"], -judged["loss"]
 
 
 def best(checkpointer: Checkpointer) -> Checkpoint | None:
     return checkpointer.find_checkpoint(
-        importance_key=lambda c: (merit(c.meta), c.meta["batches"]),
+        importance_key=lambda c: (ranking_key(c.meta), c.meta["batches"]),
         ckpt_predicate=lambda c: "objective" in c.meta,
     )
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from torch.utils.tensorboard import SummaryWriter
 
-from mtda_sb.files import write_text
+from mtda_sb.utils.files import write_text
 
 logger = logging.getLogger(__name__)
 History = Sequence[Mapping[str, Any]]

@@ -13,7 +13,7 @@ from mtda_sb.data.audio.reading import Excerpt
 from mtda_sb.data.batches import rank_and_size
 from mtda_sb.decoding.scores import FrameScores
 from mtda_sb.inference.pipeline import Audio, Pipeline, with_progress
-from mtda_sb.nnet.weights import running_statistics
+from mtda_sb.utils.weights import running_statistics
 
 
 def in_any_process(flags: list[bool], device: str) -> list[bool]:

@@ -7,9 +7,9 @@ from typing import Any
 from torch import Tensor
 
 from mtda_sb.config.plan import RUN_OPTIONS, Plan
-from mtda_sb.errors import UserError
 from mtda_sb.training.augment import Mixup, TimeShift
 from mtda_sb.training.schedules import Schedule
+from mtda_sb.utils.errors import UserError
 
 Augmentation = Callable[[Tensor], Tensor]
 

@@ -12,10 +12,8 @@ import torch
 from torch import Tensor, nn
 
 from mtda_sb.data.windows import Batch
-from mtda_sb.errors import UserError
 from mtda_sb.nnet.head import Prediction
-from mtda_sb.nnet.model import DualBranchSED, Heard
-from mtda_sb.nnet.weights import running_statistics
+from mtda_sb.nnet.model import DualBranchSED, Features
 from mtda_sb.training.augment import Mixup
 from mtda_sb.training.losses import Targets, loss_totals, losses
 from mtda_sb.training.processes import in_any_process
@@ -23,6 +21,8 @@ from mtda_sb.training.schedules import parameter_groups
 from mtda_sb.training.settings import Augmentation, StepSettings
 from mtda_sb.training.teacher import MovingAverage, make_teacher
 from mtda_sb.training.token_cache import TokenCache
+from mtda_sb.utils.errors import UserError
+from mtda_sb.utils.weights import running_statistics
 
 logger = logging.getLogger(__name__)
 
@@ -43,7 +43,7 @@ class Lesson:
         return replace(self, batch=self.batch.part(rows), tokens=tokens, targets=targets)
 
 
-def _augmented(heard: Heard, augmentation: Augmentation | None) -> Heard:
+def _augmented(heard: Features, augmentation: Augmentation | None) -> Features:
     return heard if augmentation is None or heard.mel is None else replace(heard, mel=augmentation(heard.mel))
 
 
@@ -108,9 +108,9 @@ class MeanTeacherStep(sb.Brain):
                 if hasattr(module, "running_mean"):
                     module.eval()
 
-    def hear(self, wav: Tensor, tokens: dict[int, Tensor] | None = None, augment: bool = False) -> Heard:
+    def compute_features(self, wav: Tensor, tokens: dict[int, Tensor] | None = None, augment: bool = False) -> Features:
         """All that student and teacher have in common, computed once."""
-        heard, settings = self.student.hear(wav, tokens), self.settings
+        heard, settings = self.student.compute_features(wav, tokens), self.settings
         if augment:
             heard = _augmented(_augmented(heard, settings.mix_style), settings.spec_augment)
         if augment and settings.encoder_augment and heard.encoder_input is not None:
@@ -118,14 +118,14 @@ class MeanTeacherStep(sb.Brain):
         return self.student.run_frozen(heard)
 
     @torch.no_grad()
-    def _teach(self, heard: Heard, batch: Batch) -> Targets:
+    def _teach(self, heard: Features, batch: Batch) -> Targets:
         assert self.teacher is not None
         prediction = self.teacher(heard, batch.class_mask, batch.frame_mask)
         return Targets(prediction.frames, prediction.clips)
 
     def compute_forward(self, lesson: Lesson, stage: sb.Stage) -> tuple[Prediction, Targets | None]:
         batch, targets = lesson.batch, lesson.targets
-        heard = self.hear(batch.wav, lesson.tokens, augment=True)
+        heard = self.compute_features(batch.wav, lesson.tokens, augment=True)
         if targets is None and lesson.consistency_weight:
             targets = self._teach(_augmented(heard, self.settings.filter_augment), batch)
         heard = _augmented(heard, self.settings.filter_augment)  # the student draws its own
@@ -154,7 +154,9 @@ class MeanTeacherStep(sb.Brain):
             mix, weight = (settings.mixup or Mixup()).draw(batch, unlabelled=True), settings.interpolation_weight
             unmixed = Targets(torch.empty_like(batch.frames), torch.empty_like(batch.tags))
             for rows in self._micro_batches(len(batch.wav)):
-                heard = self.hear(batch.wav[rows], {depth: values[rows] for depth, values in tokens.items()})
+                heard = self.compute_features(
+                    batch.wav[rows], {depth: values[rows] for depth, values in tokens.items()}
+                )
                 unmixed.frames[rows], unmixed.clips[rows] = self._teach(heard, batch.part(rows))
             targets = Targets(mix(unmixed.frames), mix(unmixed.clips))
         elif settings.mixup and torch.rand(()) < settings.mixup.probability:

@@ -5,7 +5,7 @@ import copy
 import torch
 
 from mtda_sb.nnet.model import DualBranchSED
-from mtda_sb.nnet.weights import running_statistics
+from mtda_sb.utils.weights import running_statistics
 
 
 def make_teacher(student: DualBranchSED) -> DualBranchSED:

@@ -12,10 +12,10 @@ import torch
 from torch import Tensor
 
 from mtda_sb.data.batches import rank_and_size
-from mtda_sb.errors import UserError
-from mtda_sb.files import new_file
-from mtda_sb.nnet.model import DualBranchSED, Heard
-from mtda_sb.nnet.weights import weights_hash
+from mtda_sb.nnet.model import DualBranchSED, Features
+from mtda_sb.utils.errors import UserError
+from mtda_sb.utils.files import new_file
+from mtda_sb.utils.weights import weights_hash
 
 logger = logging.getLogger(__name__)
 SPARE_DISK = 2 * 2**30  # bytes
@@ -72,7 +72,7 @@ class TokenCache:
         return None
 
     def _compute(self, window: Tensor, file: Path) -> dict[str, Tensor]:
-        heard = self.model.run_frozen(Heard(None, self.model.hear(window[None]).encoder_input))
+        heard = self.model.run_frozen(Features(None, self.model.compute_features(window[None]).encoder_input))
         row = {str(depth): tokens[0].cpu().contiguous() for depth, tokens in heard.tokens.items()}
         content = safetensors.torch.save(row)
         if self._full:

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from mtda_sb.downloads import Resource
-from mtda_sb.errors import UserError
+from mtda_sb.utils.downloads import Resource
+from mtda_sb.utils.errors import UserError
 
 MAESTRO = "https://zenodo.org/records/7244360/files"
 MAESTRO_LICENCE = "non-commercial use only; see https://zenodo.org/records/7244360"

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import numpy as np
 
-from mtda_sb.data.synthesis import SAMPLE_RATE, Mixing, Part, Sound, write_corpus
-from mtda_sb.files import new_folder, require_empty
+from mtda_sb.synthesis.mixing import SAMPLE_RATE, Mixing, Part, Sound, write_corpus
+from mtda_sb.utils.files import new_folder, require_empty
 
 CLASSES = {
     "home": {"beep": "beep", "buzz": "buzz", "dog": "dog"},

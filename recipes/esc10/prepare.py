@@ -7,10 +7,10 @@ import csv
 from pathlib import Path
 
 from mtda_sb.data.audio.reading import find_audio, read_audio
-from mtda_sb.data.synthesis import SAMPLE_RATE, Mixing, Part, Sound, cut_at_silence, write_corpus
-from mtda_sb.downloads import Resource
-from mtda_sb.errors import UserError, some
-from mtda_sb.files import new_folder, read_text, require_empty
+from mtda_sb.synthesis.mixing import SAMPLE_RATE, Mixing, Part, Sound, cut_at_silence, write_corpus
+from mtda_sb.utils.downloads import Resource
+from mtda_sb.utils.errors import UserError, first_few
+from mtda_sb.utils.files import new_folder, read_text, require_empty
 
 DOWNLOADS = [
     Resource(
@@ -64,7 +64,7 @@ def find_clips(sounds: Path) -> list[tuple[str, str, Path]]:
     have = {clip[:2] for clip in clips}
     if lacking := [f"{name} fold {fold}" for name in HOME + OUTDOOR for fold in FOLDS if (name, fold) not in have]:
         raise UserError(
-            f"{sounds} does not hold ESC-10 (it lacks {some(lacking)}). Run `mtda-sb download esc10`, or pass "
+            f"{sounds} does not hold ESC-10 (it lacks {first_few(lacking)}). Run `mtda-sb download esc10`, or pass "
             "--sounds_folder with a copy of https://github.com/karolpiczak/ESC-50 or with one folder per class."
         )
     return clips

@@ -13,8 +13,8 @@ from tqdm import tqdm
 
 from mtda_sb.data.audio.copies import SKETCHED_SECONDS, sketch
 from mtda_sb.data.audio.reading import AudioFile, AudioLayout, open_audio
-from mtda_sb.errors import UserError
-from mtda_sb.files import cache_folder
+from mtda_sb.utils.errors import UserError
+from mtda_sb.utils.files import cache_folder
 
 logger = logging.getLogger(__name__)
 TABLE = "facts_2"  # the number changes with what a row means

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from mtda_sb.errors import UserError
+from mtda_sb.utils.errors import UserError
 
 HIGHEST_PEAK = 64.0  # 36 dB over full scale, which leaves room for recorders that store floats and never clip
 STRETCH_SECONDS = 0.5

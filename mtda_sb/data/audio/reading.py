@@ -12,9 +12,9 @@ import soxr
 from mtda_sb.data.audio.channels import Mixer, mean_of_channels, pick_channel
 from mtda_sb.data.audio.compressed import CompressedDecoder
 from mtda_sb.data.audio.uncompressed import MAGIC, UncompressedDecoder, WavHeader, read_wav_header
-from mtda_sb.errors import UserError
-from mtda_sb.files import visible_files
 from mtda_sb.labels.names import AUDIO_SUFFIXES, CONVERTED_SUFFIXES
+from mtda_sb.utils.errors import UserError
+from mtda_sb.utils.files import visible_files
 
 STREAMS_IN_WAV = (0x31, 0x50, 0x55, 0xFF, 0x2000)  # the format tags of GSM, MP2, MP3, AAC and AC-3
 EXCERPT_BLOCK = 2**21  # samples

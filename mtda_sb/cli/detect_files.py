@@ -1,0 +1,205 @@
+"""What `mtda-sb detect` does with files and folders."""
+
+import logging
+import os
+import sys
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+
+from mtda_sb.cli.journal import Journal, refuse_to_replace
+from mtda_sb.data.audio.reading import AudioFile, find_audio
+from mtda_sb.evaluation.score_files import file_stems, is_score_file, write_scores
+from mtda_sb.inference.detections import Detection, detect_each
+from mtda_sb.inference.detector import SoundEventDetector
+from mtda_sb.inference.pipeline import with_progress
+from mtda_sb.labels.dialects import COLUMN_NAMES, ReadingSettings
+from mtda_sb.labels.matching import match_labels
+from mtda_sb.labels.names import AUDIO_SUFFIXES
+from mtda_sb.labels.reading import read_labels
+from mtda_sb.labels.records import Event
+from mtda_sb.labels.tables import format_rows, raise_any
+from mtda_sb.labels.writing import HEADER, RECORDING_FORMATS, TABLE_FORMATS, choose_format, event_row
+from mtda_sb.utils.errors import UserError, first_few
+from mtda_sb.utils.files import new_file
+from mtda_sb.utils.weights import weights_hash
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class DetectOptions:
+    output: Path | None = None
+    format: str | None = None
+    scores: Path | None = None
+    plot: Path | None = None
+    labels: Path | None = None
+    classes: Sequence[str] | None = None
+    threshold: float | None = None
+    skip_finished: bool = False
+    overwrite: bool = False
+    channel: int | None = None
+    allow_truncated: bool = False
+
+
+def name_recordings(inputs: Sequence[Path]) -> dict[str, Path]:
+    """Each file under its name within the folder that was given, or under a longer one where names collide."""
+    named: dict[Path, str] = {}
+    for given in inputs:
+        found = find_audio(given) if given.is_dir() else {given.name: given}
+        if not found:
+            raise UserError(f"{given} holds no audio files ({first_few(AUDIO_SUFFIXES, 6)}).")
+        named |= {Path(os.path.abspath(path)): name for name, path in found.items()}
+    if len(set(named.values())) < len(named):
+        common = os.path.commonpath(list(named))
+        named = {path: path.relative_to(common).as_posix() for path in named}
+    return {name: path for path, name in named.items()}
+
+
+class DetectJob:
+    """Checks the options when it is made. `run` then scores the recordings and writes as it goes."""
+
+    def __init__(self, detector: SoundEventDetector, inputs: Sequence[Path], options: DetectOptions) -> None:
+        self.detector, self.options = detector, options
+        self.classes, self.decoder = detector.choose(options.classes, options.threshold)
+        self.recordings = name_recordings(inputs)
+        self.stems = file_stems(list(self.recordings))
+        self.format = choose_format(options.format, options.output)
+        self.reference = self._read_reference()
+        self.label_files = self._plan_label_files()
+        self._check_output()
+
+    def _read_reference(self) -> Mapping[str, Sequence[Event]]:
+        if self.options.labels is None:
+            return {}
+        if self.options.plot is None:
+            raise UserError("--labels are drawn in the pictures. Add --plot DIR.")
+        labels = read_labels(
+            self.options.labels, ReadingSettings({"ignore": COLUMN_NAMES["confidence"]}), self.recordings
+        )
+        matched, _ = match_labels(labels, self.recordings)
+        raise_any(labels.problems)
+        if not matched:
+            raise UserError(f"{self.options.labels} labels none of these recordings.")
+        return {name: annotation.events for name, annotation in matched.items()}
+
+    def _plan_label_files(self) -> dict[str, Path]:
+        output = self.options.output
+        if self.format in TABLE_FORMATS or (output is None and len(self.recordings) == 1):
+            return {}
+        if output is None:
+            raise UserError(f"The {self.format} format has one file per recording. Add --output DIR.")
+        if len(self.recordings) == 1 and output.suffix and not output.is_dir():
+            return dict.fromkeys(self.recordings, output)
+        return {name: output / (stem + RECORDING_FORMATS[self.format][0]) for name, stem in self.stems.items()}
+
+    def _check_output(self) -> None:
+        options, output = self.options, self.options.output
+        if options.skip_finished and output is None:
+            raise UserError("--skip_finished needs --output.")
+        if output is not None and (output.suffix.lower() in AUDIO_SUFFIXES or output == options.labels):
+            raise UserError(f"--output {output} would overwrite audio or labels. Choose another name.")
+        if output is not None and not self.label_files and output.is_dir():
+            raise UserError(f"--output {output} is a folder, and the {self.format} format is one file. Name a file.")
+        existing = [path for path in self.label_files.values() if path.exists()]
+        if existing and not (options.overwrite or options.skip_finished):  # they may be labels that a person made
+            raise UserError(
+                f"Already there: {first_few(existing)}. Pass --skip_finished to keep, or --overwrite to replace."
+            )
+        extras = [path for name in self.recordings for path in self._extras(name).values()]
+        if output in extras:
+            raise UserError(f"--output {output} is also a score file of --scores. Choose another name.")
+        if not options.overwrite:
+            refuse_to_replace([path for path in extras if path.exists() and not self._is_own_extra(path)])
+        for folder in (options.scores, options.plot, output and output.parent):
+            if folder is not None:
+                folder.mkdir(parents=True, exist_ok=True)
+
+    def _is_own_extra(self, path: Path) -> bool:
+        if path.suffix == ".tsv":
+            return is_score_file(path, self.decoder.classes, self.decoder.frame_seconds)
+        from mtda_sb.report.plots import is_own_figure
+
+        return is_own_figure(path)
+
+    def _file(self, name: str) -> AudioFile:
+        return AudioFile(self.recordings[name], self.options.channel, self.options.allow_truncated)
+
+    def _extras(self, name: str) -> dict[str, Path]:
+        folders = {".tsv": self.options.scores, ".png": self.options.plot}
+        return {suffix: folder / (self.stems[name] + suffix) for suffix, folder in folders.items() if folder}
+
+    def run(self) -> int:
+        """Returns the number of recordings that could not be read."""
+        options, journal = self.options, None
+        with ExitStack() as stack:
+            if options.output is not None and not self.label_files:
+                settings = [weights_hash(self.detector.state_dict()), self.decoder, sorted(self.classes)]
+                job = repr((*settings, *([options.channel] if options.channel else [])))
+                journal = stack.enter_context(Journal(options.output, job, self.recordings, options.overwrite))
+                if options.skip_finished:
+                    journal.resume()
+            return self._detect(journal)
+
+    def _detect(self, journal: Journal | None) -> int:
+        options = self.options
+        done = journal.finished if journal else {}
+        kept = {name for name, path in self.label_files.items() if options.skip_finished and path.exists()}
+        todo = {
+            name: self._file(name)
+            for name in self.recordings
+            if not ((name in done or name in kept) and all(extra.exists() for extra in self._extras(name).values()))
+        }
+        if len(todo) < len(self.recordings):
+            logger.info("Skipping %d finished recordings.", len(self.recordings) - len(todo))
+        separator = {"tsv": "\t", "csv": ","}.get(self.format) if options.output is None else None
+        if separator:
+            sys.stdout.write(format_rows([HEADER], separator))
+        failures = 0
+        pieces = with_progress(self.detector.pipeline.pieces(todo), len(todo), self.decoder.frame_seconds)
+        for found in detect_each(pieces, self.decoder, self.classes, keep_scores=bool(options.scores or options.plot)):
+            if found.error is not None:
+                logger.error("%s", found.error)
+                failures += 1
+                continue
+            self._write_extras(found)
+            if separator:
+                print(format_rows((event_row(found.name, e) for e in found.events), separator), end="", flush=True)
+            elif self.format in TABLE_FORMATS:
+                done[found.name] = Detection(found.name, found.duration, found.events)
+            elif found.name not in kept:
+                text = RECORDING_FORMATS[self.format][1](found, self.detector.sample_rate)
+                _emit(self.label_files.get(found.name), text.encode(errors="backslashreplace"))
+            if journal is not None:
+                journal.add(found)
+        if self.format in TABLE_FORMATS and not separator and done:
+            table = TABLE_FORMATS[self.format](done[name] for name in sorted(done))
+            if journal is None:
+                _emit(None, table)
+            else:
+                journal.write_table(table, complete=not failures)
+        return failures
+
+    def _write_extras(self, found: Detection) -> None:
+        if found.scores is None:
+            return
+        extras, decoded = self._extras(found.name), self.decoder.decode(found.scores)
+        if ".tsv" in extras:
+            write_scores(extras[".tsv"], decoded, self.decoder.classes)
+        if ".png" in extras:
+            from mtda_sb.report.plots import recording_figure, save_figure
+
+            classes = {name: index for index, name in enumerate(self.decoder.classes) if name in self.classes}
+            file, reference = self._file(found.name), self.reference.get(found.name)
+            save_figure(
+                recording_figure(file, found.name, found.scores, classes, found.events, reference), extras[".png"]
+            )
+
+
+def _emit(path: Path | None, content: bytes) -> None:
+    if path is None:
+        sys.stdout.write(content.decode())
+    else:
+        with new_file(path) as partial:
+            partial.write_bytes(content)

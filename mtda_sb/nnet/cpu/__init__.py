@@ -1,0 +1,1 @@
+"""Hand-tuned kernels for the CPU. Each is tested against the plain operation."""

@@ -1,0 +1,67 @@
+"""A bidirectional GRU that trains faster on the CPU than PyTorch's, with the same weights and outputs."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from mtda_sb.nnet.cpu import fast
+
+
+class _Recurrence(torch.autograd.Function):
+    """Both directions advance together, and the weights' gradient is one product after the loop.
+
+    inputs: [time, 2, batch, 3 * hidden], the input's share of the reset gate, the update gate and the
+    candidate; weight: [2, 3 * hidden, hidden]; bias: [2, 1, 3 * hidden]. Gives [time, 2, batch, hidden].
+    """
+
+    @staticmethod
+    def forward(ctx: Any, inputs: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+        hidden, transposed = weight.shape[2], weight.mT.contiguous()
+        gates, candidates = (part.clone() for part in inputs.split(2 * hidden, -1))
+        recurrent = torch.empty_like(inputs)
+        states = inputs.new_zeros(len(inputs) + 1, *candidates.shape[1:])
+        parts = recurrent, *recurrent.split(2 * hidden, -1), gates, *gates.chunk(2, -1), candidates
+        for whole, for_gates, for_candidate, both, reset, update, candidate, old, new in zip(
+            *(part.unbind() for part in (*parts, states[:-1], states[1:])), strict=True
+        ):
+            torch.baddbmm(bias, old, transposed, out=whole)
+            both.add_(for_gates).sigmoid_()
+            torch.lerp(candidate.addcmul_(reset, for_candidate).tanh_(), old, update, out=new)
+        ctx.save_for_backward(weight, gates, candidates, recurrent[..., 2 * hidden :], states)
+        return states[1:]
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, ...]:
+        weight, gates, candidate, for_candidate, states = ctx.saved_tensors
+        reset, update = gates.chunk(2, -1)
+        # How the new state moves with each of the three recurrent terms.
+        to_candidate = (1 - update) * (1 - candidate.square())
+        to_reset = to_candidate * for_candidate * reset * (1 - reset)
+        to_update = (states[:-1] - candidate) * update * (1 - update)
+        slopes = torch.stack([to_reset, to_update, to_candidate * reset], -2)
+        grad_states, grad_recurrent = grad.clone(memory_format=torch.contiguous_format), slopes.flatten(-2)
+        rows = [part.unbind() for part in (grad_states, grad_states[..., None, :], slopes, grad_recurrent, update)]
+        for t in reversed(range(len(grad))):
+            state, spread, slope, flat, kept = (row[t] for row in rows)
+            slope.mul_(spread)  # in place, `slopes` becomes `grad_recurrent`
+            if t:
+                rows[0][t - 1].addcmul_(state, kept).baddbmm_(flat, weight)
+        grad_inputs = torch.cat([slopes[..., :2, :].flatten(-2), grad_states * to_candidate], -1)
+        grad_weight = torch.einsum("tdbg,tdbh->dgh", grad_recurrent, states[:-1])
+        return grad_inputs, grad_weight, grad_recurrent.sum((0, 2))[:, None]
+
+
+def run_bigru(gru: nn.GRU, x: Tensor) -> Tensor:
+    """`gru(x)[0]` for a batch-first bidirectional GRU without dropout."""
+    if not fast.applies(x):
+        return gru(x)[0]
+    for layer in range(gru.num_layers):
+        weight_in, bias_in, weight, bias = (
+            torch.stack([getattr(gru, f"{name}_l{layer}{direction}") for direction in ("", "_reverse")])
+            for name in ("weight_ih", "bias_ih", "weight_hh", "bias_hh")
+        )
+        onward, backward = fast.linear(x, weight_in.flatten(0, 1), bias_in.flatten()).transpose(0, 1).chunk(2, -1)
+        states = _Recurrence.apply(torch.stack([onward, backward.flip(0)], 1), weight, bias[:, None])
+        x = torch.cat([states[:, 0], states[:, 1].flip(0)], -1).transpose(0, 1).contiguous()
+    return x
