@@ -23,15 +23,12 @@ from speechbrain.utils.epoch_loop import EpochCounter
 
 from mtda_sb.cli.submission import multiply_accumulates
 from mtda_sb.config.overrides import read_command
-from mtda_sb.config.plan import RUN_OPTIONS
 from mtda_sb.data.batches import training_batches
 from mtda_sb.data.checks import load_corpus
 from mtda_sb.data.windows import Batch
 from mtda_sb.inference.pipeline import Pipeline
 from mtda_sb.nnet.cpu import fast
-from mtda_sb.training.brain import MeanTeacherBrain
-from mtda_sb.training.settings import BRAIN_KEYS
-from mtda_sb.training.step import MeanTeacherStep
+from mtda_sb.runs.run import build_brain
 from mtda_sb.utils.allocator import keep_freed_memory
 
 DEVICE = "cuda:0" if torch.cuda.is_available() else "cpu"
@@ -64,15 +61,14 @@ def relative_error(ours: torch.Tensor, reference: torch.Tensor) -> float:
     return float((ours - reference).norm() / reference.norm())
 
 
-def make_brain(words: list[str], kind: type = MeanTeacherStep, classes: int = CLASSES) -> Any:
+def make_brain(words: list[str], classes: int = CLASSES) -> Any:
     """A recipe's Brain. Layers that start at zero get random weights, so that they take part in the output."""
-    recipe = read_command(words).replaced(class_count=classes)
-    model, hparams = recipe["model"], recipe.load(BRAIN_KEYS)
+    recipe = read_command(words).replaced(class_count=classes, checkpointer=None, train_logger=None, noprogressbar=True)
+    model = recipe["model"]
     for weight in model.parameters():
         if weight.requires_grad and weight.ndim == 2 and not weight.any():
             torch.nn.init.normal_(weight, std=0.02)
-    options = {key: hparams.pop(key) for key in RUN_OPTIONS} | {"device": DEVICE, "noprogressbar": True}
-    brain = kind({"model": model}, hparams.pop("opt_class"), hparams, options)
+    brain = build_brain(recipe, model)
     brain.init_optimizers()
     brain.total_steps = 10**6
     return brain
@@ -103,7 +99,9 @@ def steps(words: list[str], checkpoint: Path, size: int, side: str) -> Callable[
     batch = random_batch(brain.student, size)
     if side == "ours":
         return partial(brain.fit_batch, batch)
-    return partial(PlainTrainer(PlainModel(brain.student.cpu(), checkpoint).to(DEVICE)).step, *batch[:3])
+    return partial(
+        PlainTrainer(PlainModel(brain.student.cpu(), checkpoint).to(DEVICE)).step, batch.wav, batch.frames, batch.tags
+    )
 
 
 def _peak_in_child(checkpoint: Path, size: int, side: str, repeats: int) -> float:
@@ -190,7 +188,7 @@ def waiting(checkpoint: Path, rounds: int) -> dict[str, float]:
         "filename\tonset\toffset\tlabel\n" + "".join(f"{i}\t1\t2\tdog\n" for i in range(40))
     )
     (folder / "corpus.yaml").write_text("train: {noise: {audio: audio, labels: labels.tsv}}")
-    recipe, brain = read_command(["small"]), make_brain(["small"], MeanTeacherBrain, classes=1)
+    recipe, brain = read_command(["small"]), make_brain(["small"], classes=1)
     corpus = load_corpus(folder / "corpus.yaml")
     brain.fit(
         EpochCounter(1),

@@ -2,7 +2,8 @@
 #
 #   python train.py hparams/mtda.yaml --data_folder DIR
 #
-# Every other recipe is an overlay on this one. Any key can be overridden: --key value.
+# Every other recipe is an overlay on this one. Any key, and any of SpeechBrain's run options, can be
+# overridden: --key value.
 
 seed: 1
 output_folder: results/mtda
@@ -51,6 +52,9 @@ adapter_lr: 0.0001
 encoder_lr: 0.00001           # only with train_encoder
 layer_decay: 1.0              # each encoder block's rate over that of the block above
 max_grad_norm: 5.0
+grad_accumulation_factor: 1   # batches per optimiser step
+optimizer_step_limit: null    # the schedule ends there too
+remove_vector_weight_decay: false
 opt_class: !name:torch.optim.Adam
   lr: !ref <lr>
   fused: true
@@ -59,6 +63,8 @@ schedule: !new:mtda_sb.training.schedules.Schedule
   decay_from: 0.333333
 
 # ---- Losses and the mean teacher
+frame_loss: !name:mtda_sb.training.losses.frame_cross_entropy  # (logits, targets), one value per element
+clip_loss: !name:mtda_sb.training.losses.clip_cross_entropy    # (probabilities, targets), likewise
 clip_weight: 1.0              # of the loss on clip tags; the loss on frames has weight 1
 consistency_weight: 2.0
 distillation_weight: 1.0      # only with distill_from
@@ -71,6 +77,7 @@ freeze_batch_norm: false
 dropout: 0.2
 encoder_dropout: 0.0          # a frozen encoder never drops
 time_mask_seconds: 1.024      # the longest mask on each stream before late fusion
+wav_augment: null             # SpeechBrain's waveform augmenters, if they keep the time axis
 mixup: !new:mtda_sb.training.augment.Mixup
   probability: 0.5
   alpha: 0.2
@@ -88,7 +95,8 @@ report: true
 # ---- Hardware
 device: null                  # null: a GPU if there is one
 precision: fp32               # or bf16, fp16; features, head and losses stay in fp32
-micro_batch_size: 10          # windows per forward pass; null: the whole batch
+eval_precision: fp32          # in validation and the test
+micro_batch_size: auto        # windows per forward pass; auto: what fits a GPU, 10 on a CPU; null: the whole batch
 checkpoint_activations: false # recompute encoder blocks in the backward pass, to save memory
 num_workers: 4
 distributed_backend: null     # under torchrun; null: nccl on GPUs, gloo on CPUs
@@ -153,3 +161,14 @@ model: !new:mtda_sb.nnet.model.DualBranchSED
   meetings: !ref <meetings>
   late_fusion: !ref <late_fusion>
   head: !ref <head>
+
+# ---- The experiment
+brain: !name:mtda_sb.MeanTeacherBrain
+modules:
+  model: !ref <model>
+epoch_counter: !new:speechbrain.utils.epoch_loop.EpochCounter
+  limit: !ref <number_of_epochs>
+checkpointer: !new:mtda_sb.training.checkpoints.AtomicCheckpointer
+  checkpoints_dir: !ref <output_folder>/checkpoints
+train_logger: !new:mtda_sb.training.logs.TrainingLog
+  folder: !ref <output_folder>

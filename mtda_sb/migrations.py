@@ -57,6 +57,17 @@ NNET = "mtda_sb.nnet."
 # Keys that a complete recipe of an earlier release lacks, with the values that do what that release did.
 LATER_RECIPE_KEYS = """
 rare_class_share: 0.0
+grad_accumulation_factor: 1
+optimizer_step_limit: null
+remove_vector_weight_decay: false
+frame_loss: !name:mtda_sb.training.losses.frame_cross_entropy
+clip_loss: !name:mtda_sb.training.losses.clip_cross_entropy
+wav_augment: null
+brain: !name:mtda_sb.MeanTeacherBrain
+modules: {model: !ref <model>}
+epoch_counter: !new:speechbrain.utils.epoch_loop.EpochCounter {limit: !ref <number_of_epochs>}
+checkpointer: !new:mtda_sb.training.checkpoints.AtomicCheckpointer {checkpoints_dir: !ref <output_folder>/checkpoints}
+train_logger: !new:mtda_sb.training.logs.TrainingLog {folder: !ref <output_folder>}
 """
 
 

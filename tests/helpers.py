@@ -12,13 +12,11 @@ from safetensors.torch import load_file
 
 from mtda_sb.cli.main import main
 from mtda_sb.config.overrides import read_command
-from mtda_sb.config.plan import RUN_OPTIONS
 from mtda_sb.data.batches import training_batches
 from mtda_sb.data.checks import load_corpus
 from mtda_sb.runs import run as training
+from mtda_sb.runs.run import build_brain
 from mtda_sb.synthesis.mixing import Mixing, Part, Sound, write_corpus
-from mtda_sb.training.settings import BRAIN_KEYS
-from mtda_sb.training.step import MeanTeacherStep
 
 ROOT = Path(__file__).parents[1]
 TINY = Path(__file__).with_name("tiny.yaml")
@@ -92,7 +90,7 @@ def make_corpus(folder):
 
 def train(corpus, folder, *words, files=()):
     command = ["small", TINY, *files, "--corpus", corpus, "--output_folder", folder, *words]
-    return training.train(read_command(list(map(str, command))))
+    return training.train(read_command(list(map(str, command)))).results
 
 
 def cli(*words):
@@ -133,12 +131,15 @@ def make_brain(corpus_file, *words, files=()):
     corpus = load_corpus(corpus_file)
     recipe = read_command(list(map(str, ["small", TINY, *files, *words]))).replaced(class_count=len(corpus.classes))
     torch.manual_seed(0)
-    model, hparams = wake(recipe["model"]), recipe.load(BRAIN_KEYS)
-    options = {key: hparams.pop(key) for key in RUN_OPTIONS}
-    brain = MeanTeacherStep({"model": model}, hparams.pop("opt_class"), hparams, options)
+    model = wake(recipe["model"])
+    brain = build_brain(recipe.replaced(checkpointer=None, train_logger=None), model)
     brain.init_optimizers()
     brain.total_steps, brain.optimizer_step = 100, 10  # past the warm-up
     return brain, list(training_batches(corpus, model, recipe["batch_size"], 4))
+
+
+def no_loss(scores, targets):
+    return 0 * scores
 
 
 def snapshot(model):

@@ -22,6 +22,8 @@ def _show(results: dict[str, Any], model: Path) -> None:
         for name, values in results.get(split, {}).items():
             for sentence in left_out(values):
                 print(f"{split}/{name}: {sentence}")
+    if not model.exists():  # --debug keeps nothing
+        return
     if fault := diagnose(results):
         print(f"\n{fault}\n\nThe model is in {model}.")
         return
@@ -39,9 +41,9 @@ def train(arguments: Namespace) -> None:
 
     from mtda_sb.runs import run
 
-    results = run.train(recipe)
-    if if_main_process():
-        _show(results, Path(recipe["output_folder"]) / "model")
+    folder, results = run.train(recipe)
+    if if_main_process() and results:
+        _show(results, folder / "model")
     if torch.distributed.is_initialized():
         torch.distributed.destroy_process_group()
 

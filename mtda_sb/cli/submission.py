@@ -11,7 +11,7 @@ from torch.utils.flop_counter import FlopCounterMode
 from mtda_sb.cli.detect_files import name_recordings
 from mtda_sb.evaluation.score_files import file_stems, write_scores
 from mtda_sb.inference.detector import SoundEventDetector
-from mtda_sb.inference.pipeline import Track, with_progress
+from mtda_sb.inference.pipeline import Track
 from mtda_sb.nnet.cpu.fast import public_operators
 from mtda_sb.utils.energy import ENERGY_FILE, tracking_energy
 from mtda_sb.utils.errors import UserError
@@ -55,8 +55,7 @@ def write_submission(
         for number, (run, detector) in enumerate(zip(runs, detectors, strict=True), 1):
             own, pipeline = folder / f"run_{number}", detector.pipeline
             with tracking_energy(own / "energy_test.csv" if energy else None):
-                pieces = with_progress(pipeline.pieces(recordings), len(recordings), pipeline.frame_seconds)
-                for name, raw in pipeline.whole(pieces):
+                for name, raw in pipeline.scored(recordings, progress=True):
                     for kind, scores in (("unprocessed", raw), ("postprocessed", detector.decoder.decode(raw))):
                         write_scores(own / kind / f"{stems[name]}.tsv", scores, detector.classes)
             if (run / ENERGY_FILE).exists():

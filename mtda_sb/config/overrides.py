@@ -1,16 +1,17 @@
 """Command-line overrides. Each one takes effect or is refused; none is ignored."""
 
-import inspect
 import pydoc
 import re
 from collections.abc import Collection, Sequence
 
 import yaml
 
+from mtda_sb.config import run_options
 from mtda_sb.config.recipe import MAP, TEXT, Recipe, entries, find_file, mapping_node, node_of, walk
 from mtda_sb.config.run_recipe import PATH_KEY, point_at_its_run
 from mtda_sb.utils.errors import UserError, suggest
 from mtda_sb.utils.plain_yaml import BOOLEANS, compose
+from mtda_sb.utils.signatures import parameters_of
 
 CALLABLE = re.compile(r"!(new|name|apply):(.+)")
 
@@ -45,8 +46,12 @@ def read_command(words: Sequence[str]) -> Recipe:
 
 def override(recipe: Recipe, key: str, value: str) -> None:
     first, *rest = key.split(".")
+    if first in run_options.ONLY_IN_SCRIPTS:
+        raise UserError(f"--{key} cannot be used: {run_options.ONLY_IN_SCRIPTS[first]}.")
     if first not in recipe.nodes:
-        raise UserError(f"Unknown override --{key}. {suggest(first, recipe.nodes)}")
+        if first not in run_options.defaults():
+            raise UserError(f"Unknown override --{key}. {suggest(first, [*recipe.nodes, *run_options.defaults()])}")
+        recipe.nodes[first] = node_of(run_options.defaults()[first])
     node = recipe.nodes[first]
     if first == "second_stage" and rest and isinstance(node, yaml.MappingNode):
         stage = Recipe(recipe.nodes | entries(node))
@@ -135,7 +140,7 @@ def _check_call(key: str, name: str, node: yaml.Node) -> None:
         home = pydoc.locate(name.rpartition(".")[0]) if "." in name else None
         hint = suggest(name.rpartition(".")[2], [n for n in dir(home) if n[0] != "_"]) if home else "Is it installed?"
         raise UserError(f"{key}: cannot find {name}. {hint}")
-    parameters = inspect.signature(target).parameters if entries(node) else {}
+    parameters = parameters_of(target) if entries(node) else {}
     if not any(parameter.kind == parameter.VAR_KEYWORD for parameter in parameters.values()):
         for argument in entries(node).keys() - parameters.keys():
             raise UserError(f"{key}: {name} has no setting {argument!r}. {suggest(argument, parameters)}")

@@ -1,8 +1,9 @@
 """A HyperPyYAML document that is held as nodes, so that keys can be replaced before anything is built."""
 
+import copy
 import io
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from mtda_sb.utils.files import MIB, read_text, shipped
 from mtda_sb.utils.plain_yaml import compose
 
 MAP, TEXT = "tag:yaml.org,2002:map", "tag:yaml.org,2002:str"
+REFERENCE = re.compile(r"<([^>]*)>")
 SLOTS = ("features", "encoder", "adapter", "cnn", "fusion", "late_fusion", "head")
 
 
@@ -133,17 +135,35 @@ class Recipe:
         chosen = {key: node for key, node in self.nodes.items() if key in wanted}
         return yaml.serialize(mapping_node(chosen), allow_unicode=True, width=120)
 
-    def load(self, keys: Iterable[str]) -> dict[str, Any]:
-        """Build only these keys. Text stays as it is, although HyperPyYAML takes "(a)" for a tuple."""
+    def load(self, keys: Iterable[str], built: Mapping[str, Any] | None = None) -> dict[str, Any]:
+        """Build only these keys. `built` has the objects of keys that must not be built again.
+
+        Quoted text stays as it is, although HyperPyYAML takes "(a)" for a tuple and "<a>" for a reference.
+        """
         keys = list(keys)
+        needed = self.needed_by(keys)
+        nodes = {key: copy.deepcopy(node) for key, node in self.nodes.items() if key in needed}
+        texts = {key: node.value for key, node in nodes.items() if node.tag == TEXT and getattr(node, "style", None)}
+        given: list[Any] = []
+
+        def stand_in(value: Any) -> tuple[str, str]:
+            given.append(value)
+            return "!given", str(len(given) - 1)
+
+        nodes |= {key: yaml.ScalarNode(*stand_in(value)) for key, value in (built or {}).items()}
+        for node in (part for each in nodes.values() for part in walk(each) if part.tag == "!ref"):
+            if (names := REFERENCE.findall(node.value)) and texts.keys() >= set(names):
+                node.tag, node.value = stand_in(REFERENCE.sub(lambda match: texts[match[1]], node.value))
+
+        class Loader(yaml.Loader):
+            pass
+
+        Loader.add_constructor("!given", lambda _, node: given[int(node.value)])
         try:
-            values = load_hyperpyyaml(io.StringIO(self.text(keys)))
+            values = load_hyperpyyaml(io.StringIO(Recipe(nodes).text(keys)), loader=Loader)
         except (ImportError, TypeError, ValueError, RecursionError, ZeroDivisionError, yaml.YAMLError) as error:
             raise UserError(f"The recipe cannot be built: {error}") from None
-        quoted = {
-            key: node.value for key in keys if (node := self.nodes[key]).tag == TEXT and getattr(node, "style", None)
-        }
-        return {key: values[key] for key in keys} | quoted
+        return {key: texts.get(key, values[key]) for key in keys}
 
     def __getitem__(self, key: str) -> Any:
         return self.load([key])[key]

@@ -3,9 +3,9 @@
 import logging
 import os
 import signal
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from functools import lru_cache
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, fields
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from torch.utils.data import DataLoader, Sampler
 
 from mtda_sb.data.corpus import Corpus
 from mtda_sb.data.slots import plan_slots
-from mtda_sb.data.windows import Clock, SoftTargets, WindowDataset
+from mtda_sb.data.windows import Batch, Clock, WindowDataset
 
 logger = logging.getLogger(__name__)
 
@@ -60,8 +60,12 @@ class Drawing:
     seed: int = 0
     num_workers: int = 0
     rare_class_share: float = 0.5  # each class is in at least this share of a source's windows, over their number
-    use_unheard: bool = True  # audio outside the annotated spans serves as unlabelled data
+    use_unlabelled: bool = True  # unlabelled sources, and audio outside the annotated spans
     on_grid: bool = False  # windows are not moved, so that a cache meets them again
+
+    @classmethod
+    def names(cls) -> list[str]:
+        return [each.name for each in fields(cls)]
 
 
 class QuotaSampler(Sampler[list[tuple[int, float]]]):
@@ -72,20 +76,24 @@ class QuotaSampler(Sampler[list[tuple[int, float]]]):
     """
 
     def __init__(self, corpus: Corpus, window_seconds: float, drawing: Drawing) -> None:
-        self.quotas = quotas([source.spec.per_batch for source in corpus.train], drawing.batch_size)
+        firsts = np.cumsum([0, *(len(source.recordings) for source in corpus.train)]).tolist()
+        used = [
+            index for index, source in enumerate(corpus.train) if drawing.use_unlabelled or source.kind != "unlabeled"
+        ]
+        self.sources, self._firsts = [corpus.train[index] for index in used], [firsts[index] for index in used]
+        self.quotas = quotas([source.spec.per_batch for source in self.sources], drawing.batch_size)
         self.drawing, self.window_seconds = drawing, window_seconds
-        self.numbers = range(drawing.steps_per_epoch)
+        self.numbers: Callable[[], range] = partial(range, drawing.steps_per_epoch)
         self.rank, self.world_size = rank_and_size()
-        self._firsts = np.cumsum([0, *(len(source.recordings) for source in corpus.train)]).tolist()
         self._slots = [
             plan_slots(
                 [recording.aliased(corpus.aliases) for recording in source.recordings],
                 window_seconds,
                 drawing.rare_class_share,
-                drawing.use_unheard and source.spec.consistency,
+                drawing.use_unlabelled and source.spec.consistency,
                 drawing.on_grid,
             )
-            for source in corpus.train
+            for source in self.sources
         ]
 
     def batch(self, number: int) -> list[tuple[int, float]]:
@@ -104,7 +112,7 @@ class QuotaSampler(Sampler[list[tuple[int, float]]]):
         return self.drawing.steps_per_epoch
 
     def __iter__(self) -> Iterator[list[tuple[int, float]]]:
-        return map(self.batch, self.numbers)
+        return map(self.batch, self.numbers())
 
 
 def _leave_signals_to_the_trainer(worker: int) -> None:
@@ -113,22 +121,21 @@ def _leave_signals_to_the_trainer(worker: int) -> None:
     signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
 
 
-def training_batches(
-    corpus: Corpus,
-    clock: Clock,
-    batch_size: int,
-    steps_per_epoch: int,
-    distilled: SoftTargets | None = None,
-    **more: Any,
-) -> DataLoader:
-    """The loader that `MeanTeacherBrain.fit` takes. `clock` is the model. `more` are fields of `Drawing`."""
-    dataset, drawing = WindowDataset(corpus, clock, distilled), Drawing(batch_size, steps_per_epoch, **more)
-    sampler = QuotaSampler(corpus, dataset.window_seconds, drawing)
-    shares = ", ".join(f"{quota} {source.name}" for quota, source in zip(sampler.quotas, corpus.train, strict=True))
+def training_batches(corpus: Corpus, clock: Clock, batch_size: int, steps_per_epoch: int, **more: Any) -> DataLoader:
+    """A loader that `MeanTeacherBrain.fit` takes. `clock` is the model, and `more` are fields of `Drawing`."""
+    return window_loader(WindowDataset(corpus, clock), Drawing(batch_size, steps_per_epoch, **more))
+
+
+def window_loader(dataset: WindowDataset, drawing: Drawing) -> DataLoader:
+    sampler = QuotaSampler(dataset.corpus, dataset.window_seconds, drawing)
+    if len(sampler.sources) < len(dataset.corpus.train):
+        logger.info("Unlabelled audio is not used: only consistency_weight or distill_from gives it targets.")
+    shares = ", ".join(f"{quota} {source.name}" for quota, source in zip(sampler.quotas, sampler.sources, strict=True))
     logger.info("Each batch: %s.", shares)
     return DataLoader(
         dataset,
         batch_sampler=sampler,
+        collate_fn=Batch.collate,
         num_workers=drawing.num_workers,
         worker_init_fn=_leave_signals_to_the_trainer,
         generator=torch.Generator(),  # so that starting an epoch draws nothing from the global generator

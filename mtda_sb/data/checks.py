@@ -114,7 +114,8 @@ def _check_contents(corpus: Corpus) -> None:
     labelled = [recording for source in corpus.train if source.kind != "unlabeled" for recording in source.recordings]
     if everywhere := [name for name in corpus.classes if all(name in recording.tags for recording in labelled)]:
         warnings.append(
-            f"Every training clip is tagged {first_few(everywhere)}, so its times cannot be learnt. Add clips without it."
+            f"Every training clip is tagged {first_few(everywhere)}, so its times cannot be learnt. "
+            "Add clips without it."
         )
     positives = {}
     for source in corpus.valid + corpus.test:

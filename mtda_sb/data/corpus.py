@@ -9,6 +9,7 @@ from pathlib import Path
 
 from mtda_sb.data.audio.reading import find_audio
 from mtda_sb.data.corpus_file import SPLITS, SourceSpec, read_corpus_file
+from mtda_sb.data.manifest import read_manifest
 from mtda_sb.data.recordings import Findings, Source, Split
 from mtda_sb.data.sources import load_source
 from mtda_sb.data.splits import DEFAULT_VALID_SHARE, hold_out, remove_shared
@@ -72,8 +73,10 @@ def read_corpus(path: Path, root: Path | None = None) -> Corpus:
     file = read_corpus_file(path, root)
     corpus = Corpus(path, {})
     specs = [spec for spec in file.sources if _is_present(spec, corpus)]
-    audio = {folder: find_audio(folder) for folder in {spec.audio for spec in specs}}
+    manifests = {str(spec): read_manifest(spec) for spec in specs if spec.manifest}
+    audio = {folder: find_audio(folder) for folder in {spec.audio for spec in specs if not spec.manifest}}
     labels = {str(spec): read_labels(spec.labels, spec.reading, audio[spec.audio]) for spec in specs if spec.labels}
+    labels |= {name: manifest.labels for name, manifest in manifests.items()}
     _split_tags(labels.values())
     for spec in specs:
         if spec.labels:
@@ -85,7 +88,10 @@ def read_corpus(path: Path, root: Path | None = None) -> Corpus:
     sequences = {name for name, own in labels.items() if own.is_sequence}
     for spec in specs:
         try:
-            source = load_source(spec, audio[spec.audio], labels.pop(str(spec), None), corpus.findings)
+            if manifest := manifests.get(str(spec)):
+                source = load_source(spec, manifest.paths, manifest.labels, corpus.findings, manifest.segments)
+            else:
+                source = load_source(spec, audio[spec.audio], labels.pop(str(spec), None), corpus.findings)
             getattr(corpus, spec.split).append(source)
         except UserError as error:
             corpus.findings.problems.append(f"{spec}: {error}")
@@ -98,7 +104,9 @@ def read_corpus(path: Path, root: Path | None = None) -> Corpus:
 
 
 def _is_present(spec: SourceSpec, corpus: Corpus) -> bool:
-    lacking = [path for path in (spec.labels, spec.recordings) if isinstance(path, Path) and not path.exists()]
+    lacking = [
+        path for path in (spec.labels, spec.manifest, spec.recordings) if isinstance(path, Path) and not path.exists()
+    ]
     if not spec.audio.is_dir() or (spec.optional and not any(spec.audio.iterdir())):
         lacking.insert(0, spec.audio)
     if lacking and spec.optional:
@@ -149,7 +157,7 @@ def _hold_out(corpus: Corpus, by_default: bool) -> None:
     """By the first of three ways that leaves an event to validate on."""
     shares = []
     for source in corpus.train:
-        share = DEFAULT_VALID_SHARE if by_default and source.spec.labels else source.spec.valid_share
+        share = DEFAULT_VALID_SHARE if by_default and source.kind != "unlabeled" else source.spec.valid_share
         if share and any(other.name == source.name for other in corpus.valid):
             corpus.findings.problems.append(f"{source.spec} has a valid_share, but `valid` has that name. Rename one.")
         elif share:
@@ -187,8 +195,8 @@ def _assign_classes(corpus: Corpus) -> None:
     corpus.classes = tuple(sorted(set().union(*implied.values())))
     if len(corpus.classes) > MAX_CLASSES:
         raise UserError(
-            f"{corpus.path}: the labels name {len(corpus.classes)} classes ({first_few(corpus.classes)}), and the limit "
-            f"is {MAX_CLASSES}. Check that the label column holds class names."
+            f"{corpus.path}: the labels name {len(corpus.classes)} classes ({first_few(corpus.classes)}), and the "
+            f"limit is {MAX_CLASSES}. Check that the label column holds class names."
         )
     for split in SPLITS:
         for source in getattr(corpus, split):

@@ -17,7 +17,7 @@ DEFAULT_DOMAIN = "default"
 TRAIN_KEYS = ("per_batch", "valid_share", "consistency")
 AUDIO_KEYS = ("audio", "channel", "allow_truncated", "recordings", "optional", "name_space", "hint")
 READING_KEYS = ("columns", "label_column", "time_unit", "decimal_mark", "default_label", "point_seconds")
-KEYS = (*AUDIO_KEYS, "labels", "annotated", "domain", "score_classes", *READING_KEYS)
+KEYS = (*AUDIO_KEYS, "labels", "manifest", "annotated", "domain", "score_classes", *READING_KEYS)
 VOCABULARY_KEYS = ("aliases", "rename", "unsure", "classes")
 
 
@@ -42,6 +42,7 @@ class SourceSpec:
     consistency: bool = True
     channel: int | None = None
     allow_truncated: bool = False
+    manifest: Path | None = None
 
     def __str__(self) -> str:
         return f"{self.split}/{self.name}"
@@ -64,7 +65,7 @@ def read_corpus_file(path: Path, root: Path | None = None) -> CorpusFile:
         if split in sections
         for name, entry in sections[split].mapping().items()
     )
-    if not any(source.split == "train" and source.labels for source in sources):
+    if not any(source.split == "train" and (source.labels or source.manifest) for source in sources):
         raise document.error("`train` needs a labelled source, such as `mine: {audio: wavs, labels: labels.tsv}`.")
     return CorpusFile(path, sources, read_vocabulary(sections))
 
@@ -107,13 +108,15 @@ def _source(split: str, name: str, entry: Entry, root: Path) -> SourceSpec:
     if name.startswith(".") or any(mark in name for mark in "/\\"):
         raise entry.error(f"the source name {name!r} becomes a folder name. Leave out slashes and a leading dot.")
     fields = entry.mapping(KEYS + (TRAIN_KEYS if split == "train" else ()))
-    for needed in ["audio"] if split == "train" else ["audio", "labels"]:
-        if needed not in fields:
-            raise entry.error(f"{split}/{name} needs `{needed}`.")
-    if needless := [key for key in ("valid_share", "annotated") if key in fields and "labels" not in fields]:
-        raise entry.error(f"{split}/{name} has no labels, so it cannot have `{needless[0]}`.")
+    if "manifest" in fields:
+        for key in fields.keys() & {"labels", "recordings", *READING_KEYS} - {"time_unit"}:
+            raise fields[key].error(f"a source with a `manifest` cannot have `{key}`.")
+        if "annotated" in fields and fields["annotated"].text().lower() not in WHOLE_RECORDINGS:
+            raise fields["annotated"].error("in a manifest, `start` and `stop` say what was listened to.")
+    else:
+        _check_audio_and_labels(split, name, entry, fields)
     readers: dict[str, Callable[[Entry], Any]] = {
-        **dict.fromkeys(["audio", "labels"], lambda field: field.location(root)),
+        **dict.fromkeys(["audio", "labels", "manifest"], lambda field: field.location(root)),
         **dict.fromkeys(["optional", "consistency", "allow_truncated"], Entry.flag),
         **dict.fromkeys(["per_batch", "channel"], Entry.count),
         "recordings": lambda field: tuple(field.texts()) if field.is_list else field.location(root),
@@ -123,4 +126,13 @@ def _source(split: str, name: str, entry: Entry, root: Path) -> SourceSpec:
     }
     values = {key: readers.get(key, Entry.text)(field) for key, field in fields.items() if key not in READING_KEYS}
     values["reading"] = read_reading_settings(fields)
+    values.setdefault("audio", root)  # a manifest's data root
     return SourceSpec(split, name, **values)
+
+
+def _check_audio_and_labels(split: str, name: str, entry: Entry, fields: Mapping[str, Entry]) -> None:
+    for needed in ["audio"] if split == "train" else ["audio", "labels"]:
+        if needed not in fields:
+            raise entry.error(f"{split}/{name} needs `{needed}`, or a `manifest`.")
+    if needless := [key for key in ("valid_share", "annotated") if key in fields and "labels" not in fields]:
+        raise entry.error(f"{split}/{name} has no labels, so it cannot have `{needless[0]}`.")

@@ -6,6 +6,7 @@ from pathlib import Path
 from mtda_sb.data.audio.audit import AudioFacts, audit
 from mtda_sb.data.audio.reading import AudioFile
 from mtda_sb.data.corpus_file import SourceSpec
+from mtda_sb.data.manifest import Segment, placed_in_file
 from mtda_sb.data.partial_labels import partly_labelled
 from mtda_sb.data.recordings import Findings, Recording, Source
 from mtda_sb.labels.matching import Extent, bind, carry_over, fit
@@ -15,13 +16,23 @@ from mtda_sb.labels.tables import read_names
 from mtda_sb.utils.errors import first_few
 
 
-def load_source(spec: SourceSpec, paths: Mapping[str, Path], labels: Labels | None, findings: Findings) -> Source:
-    """`paths` are the audio files in its folder, by name."""
+def load_source(
+    spec: SourceSpec,
+    paths: Mapping[str, Path],
+    labels: Labels | None,
+    findings: Findings,
+    segments: Mapping[str, Segment] | None = None,
+) -> Source:
+    """`paths` are the audio files in its folder, by name. The names in `segments` stand for a part of their file."""
     listed = read_names(spec.recordings) if isinstance(spec.recordings, Path) else spec.recordings
     if labels is None:
         labels = Labels("unlabeled", {name: Annotation(str(spec.recordings)) for name in listed or paths})
         listed = None
-    annotations, missing = bind(labels, paths, spec.annotated, spec.reading)
+    if spec.manifest:  # its names are exact
+        annotations = {name: labels.recordings[name] for name in sorted(paths)}
+        missing = [name for name in labels.recordings if name not in paths]
+    else:
+        annotations, missing = bind(labels, paths, spec.annotated, spec.reading)
     if listed is not None:
         annotations, missing = _only_listed(spec, listed, annotations, paths, labels)
     if spec.split != "train":  # there, a recording that nobody listened to still serves as unlabelled audio
@@ -34,20 +45,21 @@ def load_source(spec: SourceSpec, paths: Mapping[str, Path], labels: Labels | No
     carry_over(annotations, {name: own.duration for name, own in usable.items()})
     recordings, unheard = [], 0
     for name, own in usable.items():
-        extent = Extent(own.duration, own.layout.sample_rate, cut_short=spec.allow_truncated and bool(own.warning))
+        span = segments[name].seconds(own.layout.sample_rate, own.duration) if segments and name in segments else None
+        duration = span[1] - span[0] if span else own.duration
+        extent = Extent(duration, own.layout.sample_rate, cut_short=spec.allow_truncated and bool(own.warning))
         fitted = fit(annotations[name], extent, labels)
         unheard += fitted.unheard
-        recordings.append(
-            Recording(name, files[name], own, tuple(fitted.events), tuple(annotations[name].tags), fitted.known)
-        )
+        recording = Recording(name, files[name], own, tuple(fitted.events), tuple(annotations[name].tags), fitted.known)
+        recordings.append(placed_in_file(recording, span) if span else recording)
 
     findings.problems += labels.problems + [f"{spec}: {own}" for own in facts.values() if isinstance(own, str)]
     findings.warnings += labels.warnings + [f"{spec}: {own.warning}" for own in usable.values() if own.warning]
     if unheard:
         findings.warnings.append(f"{spec}: {unheard} events lie outside the `annotated` spans and are not used.")
-    if labels.kind == "weak" and any(recording.known.heard is not None for recording in recordings):
+    if labels.kind == "weak" and any(annotation.heard is not None for annotation in annotations.values()):
         findings.problems.append(f"{spec}: clip tags speak for a whole recording, so `annotated` cannot give it spans.")
-    if spec.annotated is None and labels.kind == "strong" and not labels.problems:
+    if spec.annotated is None and labels.kind == "strong" and not labels.problems and not segments:
         _check_whole(spec, recordings, annotations, findings)
     return Source(spec, labels.kind, recordings, missing, unlabelled, len(files) - len(usable), len(files))
 

@@ -35,16 +35,22 @@ class HeldOut:
         scorer = Scorer(decode_all(decoder, scores), self.corpus.classes, reference)
         return {MAIN_METRIC[reference.kind]: scorer.main().overall}
 
+    def _references_for(self, scores: Mapping[str, Scores]) -> dict[str, Reference]:
+        """Of the recordings that have scores, which in a debug run are not all."""
+        references = {name: reference.only(scores.get(name, {})) for name, reference in self.references.items()}
+        return {name: reference for name, reference in references.items() if reference.classes}
+
     def validate(self, scores: Mapping[str, Scores]) -> dict[str, float]:
         """Each source's main metric after the adaptive median filter, their mean, and the loss."""
+        references = self._references_for(scores)
         values = {
             f"{name} {metric}": value
-            for name, reference in self.references.items()
+            for name, reference in references.items()
             for metric, value in self._main(self.default_decoder, scores[name], reference).items()
             if value is not None
         }
-        objective = fmean(values.values()) if values else 0.0
-        return {"objective": objective, "loss": fmean(self._loss(n, scores[n]) for n in scores), **values}
+        losses = [self._loss(name, scores[name]) for name in references]
+        return {"objective": fmean(values.values() or [0]), "loss": fmean(losses or [0]), **values}
 
     def _loss(self, name: str, scores: Scores) -> float:
         """Cross-entropy on the annotated classes: per frame, or on each recording's peak for clip tags."""
@@ -52,7 +58,9 @@ class HeldOut:
         own = {label: index for index, label in enumerate(source.annotated)}
         columns = [self.corpus.classes.index(label) for label in own]
         total, count = 0.0, 0
-        for recording in (recording.aliased(self.corpus.aliases) for recording in source.recordings):
+        for recording in (
+            recording.aliased(self.corpus.aliases) for recording in source.recordings if recording.name in scores
+        ):
             values = scores[recording.name].values[:, columns].astype(float).clip(1e-7, 1 - 1e-7)
             own_targets, edges = RecordingTargets(recording, own), scores[recording.name].edges
             known = own_targets.known(edges)
@@ -77,5 +85,5 @@ class HeldOut:
                 "median": self._main(self.default_decoder, scores[name], reference),
                 "boxes": self._main(boxes, scores[name], reference),
             }
-            for name, reference in self.references.items()
+            for name, reference in self._references_for(scores).items()
         }

@@ -37,7 +37,7 @@ class Reference:
     @classmethod
     def from_source(cls, source: Source, aliases: Mapping[str, str]) -> "Reference":
         recordings = [recording.aliased(aliases) for recording in source.recordings]
-        events = {r.name: [*r.events, *(Event(0.0, r.duration, tag) for tag in r.tags)] for r in recordings}
+        events = {r.name: [*r.events, *(Event(r.start, r.end, tag) for tag in r.tags)] for r in recordings}
         reference = cls.from_events(source.kind, source.scored, events, {r.name: r.end for r in recordings})
         return reference.knowing({recording.name: recording.known for recording in recordings})
 

@@ -3,15 +3,17 @@
 import inspect
 import pydoc
 import re
+from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import yaml
 from torch import nn
 
 from mtda_sb import migrations
-from mtda_sb.utils.errors import UserError
+from mtda_sb.nnet.stock import WRAPPERS
+from mtda_sb.utils.errors import UserError, suggest
 from mtda_sb.utils.files import MIB, read_text
 from mtda_sb.utils.plain_yaml import compose
 
@@ -56,10 +58,40 @@ def dump(document: dict[str, Any]) -> str:
         ) from None
 
 
-def load(path: Path, trust: bool) -> Any:
+class Overrides(NamedTuple):
+    """Changes to a model file, as `Pretrained.from_hparams` takes them. They are as little trusted as the file."""
+
+    changes: str | Mapping[str, Any]
+    must_match: bool = True
+
+    def apply(self, node: yaml.Node, path: Path) -> None:
+        changes = compose(self.changes if isinstance(self.changes, str) else dump(dict(self.changes)), "overrides")
+        if changes is not None and not isinstance(changes, yaml.MappingNode):
+            raise UserError("overrides must hold `key: value` pairs.")
+        if changes is not None:
+            self._merge(node, changes, path)
+
+    def _merge(self, node: yaml.Node, changes: yaml.Node, path: Path) -> None:
+        places = {key.value: position for position, (key, _) in enumerate(node.value)}
+        for key, value in changes.value:
+            if key.value not in places:
+                if self.must_match:
+                    raise UserError(f"{path} has no {key.value!r} to override there. {suggest(key.value, places)}")
+                node.value.append((key, value))
+                continue
+            old = node.value[places[key.value]][1]
+            if isinstance(old, yaml.MappingNode) and isinstance(value, yaml.MappingNode) and value.tag[0] != "!":
+                self._merge(old, value, path)
+            else:
+                node.value[places[key.value]] = key, value
+
+
+def load(path: Path, trust: bool, overrides: Overrides | None = None) -> Any:
     """Read the file, in the current format, into plain values, partials and blueprints. No class is called."""
 
     def locate(name: str) -> Any:
+        if name in WRAPPERS:
+            return pydoc.locate(name)
         target = pydoc.locate(name) if trust or SAFE_NAME.fullmatch(name) else None
         if trust and not callable(target):
             raise UserError(f"{path} needs {name}, which cannot be imported. Install the package that has it.")
@@ -93,6 +125,8 @@ def load(path: Path, trust: bool) -> Any:
     try:
         version = migrations.check_version(Loader("").construct_document(fields["format_version"]), path)
         migrations.upgrade_model(node, version)
+        if overrides is not None:
+            overrides.apply(node, path)
         return Loader("").construct_document(node)
     except (yaml.YAMLError, ValueError) as error:
         raise UserError(f"{path} was not opened: {' '.join(str(error).split())}") from None

@@ -1,6 +1,9 @@
 """The pretrained interface."""
 
+import filecmp
 import re
+import shutil
+import tempfile
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -10,30 +13,26 @@ import numpy as np
 import pandas as pd
 import torch
 from speechbrain.inference.interfaces import Pretrained
-from speechbrain.utils.fetching import FetchConfig, fetch
+from speechbrain.utils.fetching import FetchConfig, LocalStrategy, fetch
 from torch import Tensor
 
 from mtda_sb.data.audio.channels import Mixer
 from mtda_sb.data.audio.reading import AudioFile, check_sample_rate, read_audio
 from mtda_sb.decoding.decoder import Decoder
 from mtda_sb.decoding.scores import FrameScores
+from mtda_sb.inference.blueprint import Overrides
 from mtda_sb.inference.detections import detect_each
 from mtda_sb.inference.model_folder import HPARAMS_FILE, WEIGHTS_FILE, StoredModel, find_model, load_model
 from mtda_sb.inference.pipeline import Audio, Pipeline, Samples
 from mtda_sb.inference.stream import LiveDetector
 from mtda_sb.labels.records import Event
+from mtda_sb.utils.devices import choose_device
 from mtda_sb.utils.errors import UserError, suggest
+from mtda_sb.utils.files import new_file
 
 Threshold = float | Mapping[str, float] | None
 AudioPath = str | Path | AudioFile
 HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
-
-
-def check_device(device: str | None) -> None:
-    try:
-        torch.zeros(1, device=device)
-    except (RuntimeError, AssertionError) as error:
-        raise UserError(f"The device {device!r} cannot be used ({str(error).splitlines()[0]}). Try cpu.") from None
 
 
 def _as_file(path: AudioPath) -> AudioFile:
@@ -60,6 +59,22 @@ def _model_folder(source: str | Path, hparams_file: str, fetch_config: FetchConf
         ) from None
 
 
+def _collect(folder: Path, hparams_file: str, savedir: Path, strategy: LocalStrategy) -> Path:
+    """Link or copy a model into `savedir`. SpeechBrain would silently use another model that is already there."""
+    pairs = [((folder / name).resolve(), savedir / name) for name in (hparams_file, WEIGHTS_FILE)]
+    for original, target in pairs:
+        if target.exists() and not target.is_symlink() and not filecmp.cmp(original, target, shallow=False):
+            raise UserError(f"{savedir} holds another {target.name}. Choose another savedir, or leave it out.")
+    for original, target in pairs:
+        if target.is_symlink() or not target.exists():
+            with new_file(target) as partial:
+                if strategy == LocalStrategy.SYMLINK:
+                    partial.symlink_to(original)
+                else:
+                    shutil.copyfile(original, partial)
+    return savedir
+
+
 class SoundEventDetector(Pretrained):
     """Audio in, events out. Recordings may have any length, sample rate and number of channels.
 
@@ -70,8 +85,12 @@ class SoundEventDetector(Pretrained):
     MODULES_NEEDED = ["model"]
 
     def __init__(self, stored: StoredModel, run_opts: Any = None, freeze_params: bool = True) -> None:
-        check_device(run_opts.get("device") if run_opts else None)
-        super().__init__({"model": stored.network}, {}, run_opts, freeze_params)
+        given = run_opts or {}
+        if not isinstance(given, Mapping):
+            given = {key: given[key] for key in given.overridden_args}
+        super().__init__(
+            {"model": stored.network}, {}, {**given, "device": choose_device(given.get("device"))}, freeze_params
+        )
         self.decoder = stored.decoder
         self.pipeline = Pipeline(lambda wav: self._predict(wav).frames, stored.network, self.device, warn=True)
 
@@ -83,14 +102,30 @@ class SoundEventDetector(Pretrained):
         trust: bool = False,
         savedir: str | Path | None = None,
         fetch_config: FetchConfig | None = None,
+        *,
+        overrides: str | Mapping[str, Any] | None = None,
+        overrides_must_match: bool = True,
+        download_only: bool = False,
+        local_strategy: LocalStrategy = LocalStrategy.SYMLINK,
         **options: Any,
-    ) -> "SoundEventDetector":
-        """Open a model folder or a hub ID. Without `trust`, only layers of mtda_sb and torch are built.
+    ) -> Any:
+        """Open a model folder or a hub ID. Without `trust`, only layers of mtda_sb, torch and SpeechBrain are built.
 
-        `savedir` is the cache for hub downloads. `options` are `run_opts` and `freeze_params`.
+        The other arguments are those of `Pretrained.from_hparams`, and `options` are `run_opts` and `freeze_params`.
         """
-        fetch_config = fetch_config or FetchConfig(huggingface_cache_dir=savedir and str(savedir))
-        return cls(load_model(_model_folder(source, hparams_file, fetch_config), trust, hparams_file), **options)
+        fetch_config = fetch_config or FetchConfig()
+        if savedir is not None and local_strategy == LocalStrategy.COPY_SKIP_CACHE:
+            with tempfile.TemporaryDirectory() as cache:
+                fetched = _model_folder(source, hparams_file, replace(fetch_config, huggingface_cache_dir=cache))
+                folder = _collect(fetched, hparams_file, Path(savedir), local_strategy)
+        else:
+            folder = _model_folder(source, hparams_file, fetch_config)
+            if savedir is not None and local_strategy != LocalStrategy.NO_LINK:
+                folder = _collect(folder, hparams_file, Path(savedir), local_strategy)
+        if download_only:
+            return None
+        changes = Overrides(overrides, overrides_must_match) if overrides else None
+        return cls(load_model(folder, trust, hparams_file, changes), **options)
 
     @property
     def classes(self) -> list[str]:
@@ -108,15 +143,11 @@ class SoundEventDetector(Pretrained):
     def choose(self, classes: Iterable[str] | None = None, threshold: Threshold = None) -> tuple[set[str], Decoder]:
         """The classes to report, and the decoder with one threshold for all or with those that are named."""
         wanted = {classes} if isinstance(classes, str) else set(self.classes if classes is None else classes)
-        given = (
-            {}
-            if threshold is None
-            else threshold
-            if isinstance(threshold, Mapping)
-            else dict.fromkeys(self.classes, threshold)
-        )
-        for name in (wanted | given.keys()) - set(self.classes):
-            raise UserError(f"The model has no class {name!r}. {suggest(name, self.classes)}")
+        given: Mapping[str, float] = {}
+        if threshold is not None:
+            given = threshold if isinstance(threshold, Mapping) else dict.fromkeys(self.classes, threshold)
+        if unknown := sorted((wanted | given.keys()) - set(self.classes)):
+            raise UserError(f"The model has no class {unknown[0]!r}. {suggest(unknown[0], self.classes)}")
         if not all(0 <= value <= 1 for value in given.values()):
             raise UserError("A threshold must lie between 0 and 1.")
         thresholds = [given.get(name, own) for name, own in zip(self.classes, self.decoder.thresholds, strict=True)]

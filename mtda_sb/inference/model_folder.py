@@ -17,7 +17,7 @@ from torch import Tensor, nn
 
 from mtda_sb.decoding.decoder import Decoder
 from mtda_sb.inference import blueprint
-from mtda_sb.inference.blueprint import Blueprint
+from mtda_sb.inference.blueprint import Blueprint, Overrides
 from mtda_sb.migrations import FORMAT_VERSION
 from mtda_sb.nnet.slots import with_all_arguments
 from mtda_sb.utils.errors import UserError, first_few
@@ -36,16 +36,12 @@ class StoredModel:
     decoder: Decoder
 
 
-def build_network(plan: partial) -> tuple[Blueprint, Any]:
-    """Build a recipe's model. The blueprint that comes with it needs no pretrained file."""
-    try:
-        network = plan()
-    except (TypeError, ValueError) as error:
-        raise UserError(f"The model cannot be built: {error}.") from None
-    keywords = dict(plan.keywords)
-    if (settings := getattr(network.encoder, "settings", None)) is not None:
-        keywords["encoder"] = partial(network.encoder.__class__, **settings)
-    return Blueprint(plan.func, **with_all_arguments(partial(plan.func, **keywords)).keywords), network
+def blueprint_of(network: Any) -> Blueprint:
+    """What builds a `DualBranchSED` again, with no pretrained file."""
+    arguments, kind = dict(network.arguments), network.__class__
+    if "encoder" in arguments and (settings := getattr(network.encoder, "settings", None)) is not None:
+        arguments["encoder"] = partial(network.encoder.__class__, **settings)
+    return Blueprint(kind, **with_all_arguments(partial(kind, **arguments)).keywords)
 
 
 def write_weights(path: Path, weights: dict[str, Tensor]) -> None:
@@ -145,9 +141,11 @@ def _within_size(weights: dict[str, Tensor], origin: Path) -> Iterator[None]:
         yield
 
 
-def load_model(folder: Path, trust: bool = False, hparams_file: str = HPARAMS_FILE) -> StoredModel:
+def load_model(
+    folder: Path, trust: bool = False, hparams_file: str = HPARAMS_FILE, overrides: Overrides | None = None
+) -> StoredModel:
     path = folder / hparams_file
-    document, weights = blueprint.load(path, trust), read_weights(folder / WEIGHTS_FILE)
+    document, weights = blueprint.load(path, trust, overrides), read_weights(folder / WEIGHTS_FILE)
     try:
         # Opening a model leaves the caller's random numbers alone.
         with torch.random.fork_rng(devices=[]), _within_size(weights, path):

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,8 +16,10 @@ from mtda_sb.data.windows import Clock
 from mtda_sb.decoding.scores import FrameScores
 from mtda_sb.decoding.stitching import Stitcher, Window, Windower
 from mtda_sb.utils.errors import UserError
+from mtda_sb.utils.read_ahead import read_ahead
 
-BATCH_SECONDS = {"cpu": 40, "other": 320}
+CPU_BATCH_SECONDS, GPU_BATCH_SECONDS = 40, 320
+GPU_READERS = 4
 logger = logging.getLogger(__name__)
 
 
@@ -59,60 +62,31 @@ class Track:
         return windows
 
 
-class Pipeline:
-    """Runs `network`, from [batch, samples] to [batch, frames, columns], over recordings of any length."""
+class Entry(NamedTuple):
+    """A window of a recording. Without one, it is the recording's end, or if `track` is an error its failure."""
 
-    def __init__(self, network: Callable[[Tensor], Tensor], clock: Clock, device: str, warn: bool = False) -> None:
-        """With `warn`, files with a wrong header are named. A corpus's checks have done that already."""
-        self._warn = warn
-        self.network, self.clock, self.device = network, clock, device
-        self.frame_seconds = clock.frame_samples / clock.sample_rate
-        seconds = BATCH_SECONDS.get(device, BATCH_SECONDS["other"])
-        self.batch_size = max(1, round(seconds / (clock.frames * self.frame_seconds)))
+    name: str
+    track: Track | UserError
+    window: Window | None = None
 
-    @torch.no_grad()
-    def score_windows(self, windows: Sequence[Window]) -> Iterator[np.ndarray]:
-        for first in range(0, len(windows), self.batch_size):
-            wav = torch.from_numpy(np.stack([window.samples for window in windows[first : first + self.batch_size]]))
-            yield from self.network(wav.to(self.device)).float().cpu().numpy()
 
-    def pieces(self, recordings: Mapping[str, Audio]) -> Iterator[Piece]:
-        """Scores in order, as they become final. A batch may hold windows of several recordings."""
-        queue: list[tuple[str, Track | UserError, Window | None]] = []
-        waiting = 0
-        for name, audio in recordings.items():
-            try:
-                for track, window in self._windows(name, audio):
-                    queue.append((name, track, window))
-                    if (waiting := waiting + (window is not None)) == self.batch_size:
-                        yield from self._drain(queue)
-                        queue, waiting = [], 0
-            except UserError as error:
-                queue.append((name, error, None))
-        yield from self._drain(queue)
+class WindowBatch(NamedTuple):
+    """Consecutive windows, which may be of several recordings."""
 
-    def _windows(self, name: str, audio: Audio) -> Iterator[tuple[Track, Window | None]]:
-        """Each window, and then None for the end."""
-        if isinstance(audio, Samples):
-            track = Track(self.clock, audio.sample_rate)
-            yield from ((track, window) for window in track.cut(audio.values))
-        elif isinstance(audio, Excerpt):  # its times count from its own start
-            track = Track(self.clock, audio.layout.sample_rate)
-            yield from ((track, window) for block in audio.blocks() for window in track.cut(block))
-        else:
-            with open_audio(audio) as reader:
-                track = Track(self.clock, reader.sample_rate)
-                yield from ((track, window) for block in reader.blocks() for window in track.cut(block))
-            if reader.warning and self._warn:
-                logger.warning("%s", reader.warning)
-        yield from ((track, window) for window in track.cut(np.zeros(0, np.float32), last=True))
-        if not track.windows:
-            raise UserError(f"{name} holds no audio to score.")
-        yield track, None
+    entries: list[Entry]
 
-    def _drain(self, queue: Sequence[tuple[str, Track | UserError, Window | None]]) -> Iterator[Piece]:
-        scores = iter(list(self.score_windows([window for _, _, window in queue if window is not None])))
-        for name, track, window in queue:
+    @property
+    def named_windows(self) -> list[tuple[str, Window]]:
+        return [(entry.name, entry.window) for entry in self.entries if entry.window is not None]
+
+    def raise_errors(self) -> None:
+        if errors := [entry.track for entry in self.entries if isinstance(entry.track, UserError)]:
+            raise errors[0]
+
+    def stitch(self, scores: Iterable[np.ndarray]) -> Iterator[Piece]:
+        """`scores` has [frames, columns] for each window. Batches must be stitched in their order."""
+        scores = iter(scores)
+        for name, track, window in self.entries:
             if isinstance(track, UserError):
                 yield Piece(name, np.zeros(0), error=track)
             elif window is None:
@@ -120,19 +94,102 @@ class Pipeline:
             else:
                 yield Piece(name, track.stitcher.push(window, next(scores)))
 
-    def whole(self, pieces: Iterable[Piece]) -> Iterator[tuple[str, FrameScores]]:
-        """Join each recording's pieces. The first unreadable recording raises."""
-        frames = []
+
+class Joiner:
+    """Joins each recording's pieces. The first unreadable recording raises."""
+
+    def __init__(self, frame_seconds: float) -> None:
+        self._frame_seconds = frame_seconds
+        self._frames: list[np.ndarray] = []
+
+    def push(self, pieces: Iterable[Piece]) -> Iterator[tuple[str, FrameScores]]:
         for piece in pieces:
             if piece.error is not None:
                 raise piece.error
-            frames.append(piece.frames)
+            self._frames.append(piece.frames)
             if piece.duration is not None:
-                yield piece.name, FrameScores.regular(np.concatenate(frames), self.frame_seconds, piece.duration)
-                frames = []
+                frames, self._frames = np.concatenate(self._frames), []
+                yield piece.name, FrameScores.regular(frames, self._frame_seconds, piece.duration)
+
+
+class Pipeline:
+    """Runs `network`, from [batch, samples] to [batch, frames, columns], over recordings of any length.
+
+    Without a network it only cuts `batches`. With `warn`, it names files whose header is wrong.
+    """
+
+    def __init__(
+        self,
+        network: Callable[[Tensor], Tensor] | None,
+        clock: Clock,
+        device: str,
+        warn: bool = False,
+        batch_size: int | None = None,
+    ) -> None:
+        self.network, self.clock, self.device, self._warn = network, clock, device, warn
+        self.frame_seconds = clock.frame_samples / clock.sample_rate
+        seconds, self._readers = (CPU_BATCH_SECONDS, 1) if device == "cpu" else (GPU_BATCH_SECONDS, GPU_READERS)
+        self.batch_size = batch_size or max(1, round(seconds / (clock.frames * self.frame_seconds)))
+
+    @torch.no_grad()
+    def score_windows(self, windows: Sequence[Window]) -> Iterator[np.ndarray]:
+        assert self.network is not None
+        for first in range(0, len(windows), self.batch_size):
+            wav = torch.from_numpy(np.stack([window.samples for window in windows[first : first + self.batch_size]]))
+            yield from self.network(wav.to(self.device)).float().cpu().numpy()
+
+    def batches(self, recordings: Mapping[str, Audio]) -> Iterator[WindowBatch]:
+        """Threads decode and resample the next recordings while the caller scores a batch."""
+        streams = (self._entries(name, audio) for name, audio in recordings.items())
+        entries: list[Entry] = []
+        windows = 0
+        for entry in read_ahead(streams, self._readers, self.batch_size + 1):
+            if entry.window is not None and windows == self.batch_size:
+                yield WindowBatch(entries)
+                entries, windows = [], 0
+            entries.append(entry)
+            windows += entry.window is not None
+        if entries:
+            yield WindowBatch(entries)
+
+    def _entries(self, name: str, audio: Audio) -> Iterator[Entry]:
+        try:
+            with self._opened(audio) as (sample_rate, blocks):
+                track = Track(self.clock, sample_rate)
+                yield from (Entry(name, track, window) for block in blocks for window in track.cut(block))
+            yield from (Entry(name, track, window) for window in track.cut(np.zeros(0, np.float32), last=True))
+            yield Entry(name, track if track.windows else UserError(f"{name} holds no audio to score."))
+        except UserError as error:
+            yield Entry(name, error)
+
+    @contextmanager
+    def _opened(self, audio: Audio) -> Iterator[tuple[int, Iterable[np.ndarray]]]:
+        if isinstance(audio, Samples):
+            yield audio.sample_rate, [audio.values]
+        elif isinstance(audio, Excerpt):
+            yield audio.layout.sample_rate, audio.blocks()
+        else:
+            with open_audio(audio) as reader:
+                yield reader.sample_rate, reader.blocks()
+            if reader.warning and self._warn:
+                logger.warning("%s", reader.warning)
+
+    def pieces(self, recordings: Mapping[str, Audio]) -> Iterator[Piece]:
+        """Scores in order, as they become final."""
+        for batch in self.batches(recordings):
+            yield from batch.stitch(list(self.score_windows([window for _, window in batch.named_windows])))
+
+    def scored(self, recordings: Mapping[str, Audio], progress: bool = False) -> Iterator[tuple[str, FrameScores]]:
+        """Each whole recording's scores, in seconds of its file."""
+        pieces = self.pieces(recordings)
+        if progress:
+            pieces = with_progress(pieces, len(recordings), self.frame_seconds)
+        for name, scores in Joiner(self.frame_seconds).push(pieces):
+            audio = recordings[name]
+            yield name, scores.shifted(audio.start) if isinstance(audio, Excerpt) else scores
 
     def score(self, recordings: Mapping[str, Audio]) -> dict[str, FrameScores]:
-        return dict(self.whole(self.pieces(recordings)))
+        return dict(self.scored(recordings))
 
 
 def with_progress(pieces: Iterable[Piece], files: int, frame_seconds: float) -> Iterator[Piece]:

@@ -31,7 +31,7 @@ class LiveDetector:
 
     def push(self, chunk: ArrayLike) -> list[Event]:
         """chunk: [samples] or [samples, channels], of any length."""
-        samples = np.asarray(chunk)
+        samples = np.asarray(chunk.detach().cpu() if hasattr(chunk, "detach") else chunk)  # a tensor, on any device
         if samples.ndim == 2 and samples.shape[1] > 1:
             self.latency = self._latency_when_mixing
         return self._advance(samples, last=False)

@@ -14,6 +14,10 @@ from mtda_sb.nnet.layers import Dropout
 class Adapter(nn.Module):
     """Base class. Override the methods for the places where your adapter acts."""
 
+    def adapt_qkv(self, x: Tensor, qkv: Tensor) -> Tensor:
+        """The attention's queries, keys and values side by side, given its input."""
+        return qkv
+
     def after_attention(self, x: Tensor) -> Tensor:
         return x
 

@@ -30,8 +30,9 @@ class BEATsBlock(nn.Module):
         self.ffn_norm = nn.LayerNorm(width)
         self.dropout = Dropout(dropout)
 
-    def attend(self, x: Tensor, bias: Tensor) -> Tensor:
-        q, k, v = self.qkv(x).chunk(3, -1)
+    def attend(self, x: Tensor, bias: Tensor, adapter: Adapter | None = None) -> Tensor:
+        qkv = self.qkv(x) if adapter is None else adapter.adapt_qkv(x, self.qkv(x))
+        q, k, v = qkv.chunk(3, -1)
         # BEATs sums the gate's eight outputs in two groups of four. Summing the weights first is the same.
         weight, offset = self.gate.weight.unflatten(0, (2, 4)).sum(1), self.gate.bias.view(2, 4).sum(1)
         update, reset = (
@@ -42,7 +43,7 @@ class BEATsBlock(nn.Module):
         return self.out(join_heads(gated_attention(q, k, v, gate, bias)))
 
     def forward(self, x: Tensor, bias: Tensor, adapter: Adapter | None = None) -> Tensor:
-        x = self.attention_norm(self.dropout(self.attend(x, bias)).add(x, alpha=self.alpha))  # equation 1
+        x = self.attention_norm(self.dropout(self.attend(x, bias, adapter)).add(x, alpha=self.alpha))  # equation 1
         if adapter is not None:
             x = adapter.after_attention(x)
         update = self.dropout(two_layers(x, self.up, self.down))
@@ -50,6 +51,19 @@ class BEATsBlock(nn.Module):
             update = update + adapter(x)  # equation 4
         x = self.ffn_norm(update.add(x, alpha=self.alpha))  # equation 5
         return x if adapter is None else adapter.after_block(x)
+
+
+def _offset_buckets(tokens: int, buckets: int, max_distance: int) -> Tensor:
+    """For each offset from 1 - tokens to tokens - 1. Near distances have a bucket each; far ones share.
+
+    It is computed on the CPU, because another device's logarithm may round a distance into the next bucket.
+    """
+    half = buckets // 2
+    exact = half // 2
+    offset = torch.arange(1 - tokens, tokens)
+    distance = offset.abs()
+    far = exact + (torch.log(distance.clamp_min(1) / exact) / math.log(max_distance / exact) * (half - exact))
+    return torch.where(distance < exact, distance, far.long().clamp_max(half - 1)) + half * (offset > 0)
 
 
 class BEATs(Encoder):
@@ -94,6 +108,7 @@ class BEATs(Encoder):
         self.dropout = Dropout(dropout)
         self.relative_bias = nn.Parameter(torch.empty(buckets, heads))
         self.relative_bias.data.normal_().mul_(0.02)
+        self._buckets: dict[tuple[int, torch.device], Tensor] = {}  # copied to each device once
         alpha = residual_scale or (2 * layers) ** 0.25
         self.blocks = nn.ModuleList(
             BEATsBlock(width, ffn_width or 4 * width, heads, alpha, dropout) for _ in range(layers)
@@ -117,12 +132,10 @@ class BEATs(Encoder):
         return self.dropout(self.input_norm(x + F.gelu(position.contiguous())))
 
     def context(self, tokens: int) -> Tensor:
-        """The position bias, [heads, tokens, tokens]. Near distances have a bucket each; far ones share."""
-        half = len(self.relative_bias) // 2
-        exact = half // 2
-        offset = torch.arange(1 - tokens, tokens)
-        distance = offset.abs()
-        far = exact + (torch.log(distance.clamp_min(1) / exact) / math.log(self.max_distance / exact) * (half - exact))
-        bucket = torch.where(distance < exact, distance, far.long().clamp_max(half - 1)) + half * (offset > 0)
-        by_offset = self.relative_bias[bucket.to(self.relative_bias.device)].t().contiguous()
+        """The position bias, [heads, tokens, tokens]."""
+        if (buckets := self._buckets.get((tokens, self.relative_bias.device))) is None:
+            buckets = _offset_buckets(tokens, len(self.relative_bias), self.max_distance).to(self.relative_bias.device)
+            if not torch.compiler.is_compiling():
+                self._buckets[tokens, self.relative_bias.device] = buckets
+        by_offset = self.relative_bias[buckets].t().contiguous()
         return by_offset.unfold(1, tokens, 1).flip(1).contiguous()

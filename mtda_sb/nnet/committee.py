@@ -12,19 +12,19 @@ from mtda_sb.nnet.encoder import TokenGrid
 from mtda_sb.nnet.fusion import LateFusion
 from mtda_sb.nnet.head import BiGRUHead, Prediction
 from mtda_sb.nnet.layers import Dropout
-from mtda_sb.nnet.slots import Factory, build
+from mtda_sb.nnet.slots import Factory, fill
+from mtda_sb.nnet.stock import fitted
 
 
 class EveryBlock(LateFusion):
     """Sets the CNN's output and that of every encoder block side by side at the frame rate, and mixes nothing."""
-
-    every_block = True
 
     def __init__(
         self, cnn_size: int, width: int, blocks: int, grid: TokenGrid | None, frames: int, frame_seconds: float
     ) -> None:
         super().__init__(cnn_size, width, grid, frames, frame_seconds, dropout=0.0, mask_seconds=0.0)
         self.project = nn.Identity()
+        self.taps = list(range(1, blocks + 1))
         self.streams = [size for size in (cnn_size, *[width] * blocks) if size]
         self.size = sum(self.streams)
 
@@ -36,7 +36,7 @@ class Member(nn.Module):
         super().__init__()
         self.norm, self.dropout = nn.BatchNorm1d(stream, affine=False), Dropout(dropout)
         self.project = nn.Linear(stream, width)
-        self.head = build(head, size=width, class_count=class_count)
+        self.head = fill("head", fitted("head", head), size=width, class_count=class_count)
 
     def forward(self, x: Tensor, class_mask: Tensor | None, frame_mask: Tensor | None) -> Prediction:
         x = self.norm(x.contiguous().flatten(0, 1)).unflatten(0, x.shape[:2])

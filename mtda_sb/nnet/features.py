@@ -33,6 +33,12 @@ def clip_by_clip(transform: Callable[[Tensor], Tensor], wav: Tensor) -> Tensor:
     return torch.cat([transform(clip) for clip in wav.split(1)]) if fast.applies(wav) else transform(wav)
 
 
+def scale_to_own_range(decibels: Tensor) -> Tensor:
+    """Each window's lowest value becomes -1, and its highest 1."""
+    low, high = decibels.amin((1, 2), keepdim=True), decibels.amax((1, 2), keepdim=True)
+    return 2 * (decibels - low) / (high - low + 1e-8) - 1
+
+
 class LogMel(nn.Module):
     """The baseline's magnitude mel spectrogram in dB. Frame i is centred on sample (i + 1/2) * hop.
 
@@ -76,8 +82,7 @@ class LogMel(nn.Module):
         """Bring dB to about [-1, 1]. Augmentation acts between `forward` and this."""
         if self.scaling == "fixed":
             return decibels / 30
-        low, high = decibels.amin((1, 2), keepdim=True), decibels.amax((1, 2), keepdim=True)
-        return 2 * (decibels - low) / (high - low + 1e-8) - 1
+        return scale_to_own_range(decibels)
 
 
 class KaldiFilterBank(nn.Module):

@@ -20,29 +20,39 @@ class Prediction(NamedTuple):
         return self.logits.sigmoid()
 
 
-class BiGRUHead(nn.Module):
-    """A BiGRU, sigmoid frame scores, and clip scores by attention pooling.
+class PoolingHead(nn.Module):
+    """Sigmoid frame scores on a sequence model's output, and clip scores by attention pooling."""
 
-    `bias` is where the frame logits start. Most frames hold no event, so below zero learns sooner.
-    """
+    def add_classifier(self, size: int, class_count: int, dropout: float = 0.0, bias: float = 0.0) -> None:
+        self.dropout = Dropout(dropout)
+        self.classify = nn.Linear(size, class_count)
+        self.attention = nn.Linear(size, class_count)
+        nn.init.constant_(self.classify.bias, bias)
+
+    def embed(self, x: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def forward(self, x: Tensor, class_mask: Tensor | None = None, frame_mask: Tensor | None = None) -> Prediction:
+        """x: [batch, frames, size]; class_mask: [batch, classes]; frame_mask: [batch, frames], 0 in padding."""
+        embeddings = self.embed(x)
+        x = self.dropout(embeddings)
+        logits, attention = self.classify(x), self.attention(x)
+        weights = _pooling_weights(attention, class_mask, frame_mask)
+        return Prediction(logits, (logits.sigmoid() * weights).sum(1) / weights.sum(1), embeddings)
+
+
+class BiGRUHead(PoolingHead):
+    """The baseline's head. `bias` is where the frame logits start. Events are rare, so below 0 learns sooner."""
 
     def __init__(
         self, size: int, class_count: int, hidden: int = 192, layers: int = 2, dropout: float = 0.2, bias: float = 0.0
     ) -> None:
         super().__init__()
         self.gru = nn.GRU(size, hidden, layers, batch_first=True, bidirectional=True)
-        self.dropout = Dropout(dropout)
-        self.classify = nn.Linear(2 * hidden, class_count)
-        self.attention = nn.Linear(2 * hidden, class_count)
-        nn.init.constant_(self.classify.bias, bias)
+        self.add_classifier(2 * hidden, class_count, dropout, bias)
 
-    def forward(self, x: Tensor, class_mask: Tensor | None = None, frame_mask: Tensor | None = None) -> Prediction:
-        """x: [batch, frames, size]; class_mask: [batch, classes]; frame_mask: [batch, frames], 0 in padding."""
-        embeddings = run_bigru(self.gru, x)
-        x = self.dropout(embeddings)
-        logits, attention = self.classify(x), self.attention(x)
-        weights = _pooling_weights(attention, class_mask, frame_mask)
-        return Prediction(logits, (logits.sigmoid() * weights).sum(1) / weights.sum(1), embeddings)
+    def embed(self, x: Tensor) -> Tensor:
+        return run_bigru(self.gru, x)
 
 
 def _pooling_weights(attention: Tensor, class_mask: Tensor | None, frame_mask: Tensor | None) -> Tensor:

@@ -1,9 +1,10 @@
 """The one model. Every system is a choice of what fills its slots."""
 
+import inspect
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import cached_property
 from typing import Any, Self
 
 import torch
@@ -17,7 +18,8 @@ from mtda_sb.nnet.features import LogMel
 from mtda_sb.nnet.fusion import LateFusion
 from mtda_sb.nnet.head import BiGRUHead, Prediction
 from mtda_sb.nnet.layers import full_precision
-from mtda_sb.nnet.slots import Factory, build
+from mtda_sb.nnet.slots import NEEDS, Factory, fill
+from mtda_sb.nnet.stock import fitted
 
 MAX_WINDOW_SECONDS, MAX_WINDOW_FRAMES, MAX_SAMPLE_RATE = 60, 10_000, 1_000_000
 
@@ -29,6 +31,50 @@ class Features:
     mel: Tensor | None  # [batch, time, bands] in dB, for the CNN
     encoder_input: Tensor | None  # [batch, time, bands]
     tokens: dict[int, Tensor] = field(default_factory=dict)  # frozen outputs, by the number of blocks passed
+
+
+def _fill(slot: str, factory: Factory, **offered: Any) -> Any:
+    return fill(slot, fitted(slot, factory), **offered)
+
+
+class EncoderPass:
+    """One batch's way up the encoder. The model stops it where the branches meet."""
+
+    def __init__(self, model: "DualBranchSED", features: Features) -> None:
+        assert model.encoder is not None
+        self._model, self._encoder, self._features = model, model.encoder, features
+        self.depth = 0
+        self.tokens: Tensor | None = features.tokens.get(0)  # a meeting may replace them
+        self.outputs = dict(features.tokens)  # by depth, for those that late fusion takes
+
+    @cached_property
+    def _context(self) -> Any:
+        assert self.tokens is not None
+        return self._encoder.context(self.tokens.shape[1])
+
+    def advance_to(self, depth: int) -> Tensor:
+        """The tokens after so many blocks."""
+        model = self._model
+        if depth > 0 and depth in self._features.tokens:
+            self.tokens, self.depth = self._features.tokens[depth], depth
+        if self.tokens is None:
+            assert self._features.encoder_input is not None
+            self.tokens = self._encoder.embed(self._features.encoder_input)
+        while self.depth < depth:
+            arguments = self.tokens, self._context, model.adapters[self.depth] if model.adapters else None
+            block = self._encoder.blocks[self.depth]
+            recompute = model.checkpoint_activations and model.training and torch.is_grad_enabled()
+            self.tokens = checkpoint(block, *arguments, use_reentrant=False) if recompute else block(*arguments)
+            self.depth += 1
+            if self.depth in model.taps:
+                self.outputs[self.depth] = self.tokens
+        return self.tokens
+
+    def finish(self) -> Tensor:
+        """The outputs that late fusion takes, side by side."""
+        taps = self._model.taps
+        self.outputs[taps[-1]] = self.advance_to(taps[-1])  # a last meeting may have changed them
+        return torch.cat([self._encoder.finish(self.outputs[tap]) for tap in taps], -1)
 
 
 class DualBranchSED(nn.Module):
@@ -44,6 +90,14 @@ class DualBranchSED(nn.Module):
     >>> model(torch.zeros(2, model.window_samples)).frames.shape
     torch.Size([2, 20, 3])
     """
+
+    arguments: dict[str, Any]  # as it was called, so that it can be stored
+
+    def __new__(cls, *positional: Any, **named: Any) -> Self:
+        model = super().__new__(cls)
+        names = list(inspect.signature(cls.__init__).parameters)[1:]
+        model.__dict__["arguments"] = dict(zip(names, positional, strict=False)) | named
+        return model
 
     def __init__(
         self,
@@ -63,10 +117,10 @@ class DualBranchSED(nn.Module):
         train_encoder: bool = False,
     ) -> None:
         super().__init__()
-        self.cnn: CNN | None = build(cnn, bands=mel_bands) if cnn else None
+        self.cnn: CNN | None = _fill("cnn", cnn, bands=mel_bands) if cnn else None
         time_pool = math.prod(pool[0] for pool in self.cnn.pools) if self.cnn else 1
         self._set_clock(sample_rate, window_seconds, frame_seconds, time_pool)
-        self.encoder: Encoder | None = build(encoder, sample_rate=sample_rate) if encoder else None
+        self.encoder: Encoder | None = _fill("encoder", encoder, sample_rate=sample_rate) if encoder else None
         self.train_encoder, self.checkpoint_activations = train_encoder, False
         self.adapters, self.fusions = nn.ModuleList(), nn.ModuleList()
         self.meetings: list[tuple[int, int]] = []
@@ -75,8 +129,8 @@ class DualBranchSED(nn.Module):
 
         cnn_size, bands = 0, []
         if self.cnn is not None:
-            self.features = build(
-                features, sample_rate=sample_rate, hop=self.frame_samples // time_pool, bands=mel_bands
+            self.features = _fill(
+                "features", features, sample_rate=sample_rate, hop=self.frame_samples // time_pool, bands=mel_bands
             )
             bands = [mel_bands]
             for pool in self.cnn.pools:
@@ -94,7 +148,7 @@ class DualBranchSED(nn.Module):
                 raise ValueError(f"window_seconds {window_seconds} is shorter than one encoder token")
             self.encoder.requires_grad_(train_encoder)
             for _ in self.encoder.blocks if adapter else ():
-                module = build(adapter, width=width, bands=self.grid.bands)  # type: ignore[arg-type]
+                module = _fill("adapter", adapter, width=width, bands=self.grid.bands)  # type: ignore[arg-type]
                 self.adapters.append(module if isinstance(module, Adapter) else Parallel(module))
             if fusion and self.cnn is not None:
                 self.meetings = _meetings(meetings, len(self.encoder.blocks), len(self.cnn.blocks))
@@ -102,15 +156,21 @@ class DualBranchSED(nn.Module):
                     sizes = {"width": width, "channels": self.cnn.channels[block - 1], "bands": bands[block]}
                     frames = self.frames * time_pool // math.prod(pool[0] for pool in self.cnn.pools[:block])
                     place = {"grid": self.grid, "frames": frames, "window_seconds": self.window_seconds}
-                    self.fusions.append(build(fusion, **sizes, **place, last=index == len(self.meetings)))
+                    self.fusions.append(_fill("fusion", fusion, **sizes, **place, last=index == len(self.meetings)))
 
         depth = 0 if self.encoder is None else len(self.encoder.blocks)
         clock = {"grid": self.grid, "frames": self.frames, "frame_seconds": frame_seconds}
-        self.late_fusion = build(late_fusion, cnn_size=cnn_size, width=width, blocks=depth, **clock)
+        self.late_fusion = _fill("late_fusion", late_fusion, cnn_size=cnn_size, width=width, blocks=depth, **clock)
         # The depths whose tokens late fusion takes, side by side.
-        self.taps = list(range(1, depth + 1)) if getattr(self.late_fusion, "every_block", False) else [depth]
+        self.taps = getattr(self.late_fusion, "taps", None) or [depth]
         streams = getattr(self.late_fusion, "streams", [self.late_fusion.size])
-        self.head = build(head, size=self.late_fusion.size, streams=streams, class_count=class_count)
+        self.head = _fill("head", head, size=self.late_fusion.size, streams=streams, class_count=class_count)
+        try:
+            inspect.signature(self.head.forward).bind("features", "class_mask", "frame_mask")
+        except TypeError:
+            raise ValueError(
+                f"{type(self.head).__name__} does not fit the head slot, which needs {NEEDS['head'][1]}"
+            ) from None
         self.class_count = class_count
         self.train()
 
@@ -154,62 +214,26 @@ class DualBranchSED(nn.Module):
     @torch.no_grad()
     def run_frozen(self, features: Features) -> Features:
         """Add the tokens at `frozen_depths`, so that a second model does not compute them again."""
-        advance = self._encoder_pass(features, {})
-        tokens, known, start = None, {}, 0
-        for depth in self.frozen_depths:
-            known[depth] = tokens = advance(tokens, start, depth)
-            start = depth
-        return replace(features, tokens=known)
-
-    def _run(self, module: nn.Module, *arguments: Any) -> Any:
-        if self.checkpoint_activations and self.training and torch.is_grad_enabled():
-            return checkpoint(module, *arguments, use_reentrant=False)
-        return module(*arguments)
-
-    def _encoder_pass(
-        self, features: Features, tapped: dict[int, Tensor]
-    ) -> Callable[[Tensor | None, int, int], Tensor]:
-        """A function that takes tokens from one depth to another; None stands for tokens not yet embedded.
-
-        What it computes at the depths in `taps` also goes into `tapped`.
-        """
-        context = cache(lambda count: self.encoder and self.encoder.context(count))
-
-        def advance(tokens: Tensor | None, start: int, stop: int) -> Tensor:
-            assert self.encoder is not None
-            if stop > 0 and stop in features.tokens:
-                return features.tokens[stop]
-            if tokens is None:
-                tokens = features.tokens[0] if 0 in features.tokens else self.encoder.embed(features.encoder_input)  # type: ignore[arg-type]
-            for index in range(start, stop):
-                adapter = self.adapters[index] if self.adapters else None
-                tokens = self._run(self.encoder.blocks[index], tokens, context(tokens.shape[1]), adapter)
-                if index + 1 in self.taps:
-                    tapped[index + 1] = tokens
-            return tokens
-
-        return advance
+        if self.encoder is None:
+            return features
+        climb = EncoderPass(self, features)
+        return replace(features, tokens={depth: climb.advance_to(depth) for depth in self.frozen_depths})
 
     def forward(
         self, audio: Tensor | Features, class_mask: Tensor | None = None, frame_mask: Tensor | None = None
     ) -> Prediction:
         """audio: [batch, window_samples]. The masks shape only the clip scores; see the head."""
         features = audio if isinstance(audio, Features) else self.compute_features(audio)
-        tapped = dict(features.tokens)
-        advance = self._encoder_pass(features, tapped)
-        tokens, maps, depth = None, None, 0
+        climb = None if self.encoder is None else EncoderPass(self, features)
+        maps = None
         if self.cnn is not None:
             maps = self.features.scale(features.mel)[..., None].permute(0, 3, 1, 2)
             for number, block in enumerate(self.cnn.blocks, 1):
                 maps = block(maps)
-                for (meeting_depth, meeting_block), fusion in zip(self.meetings, self.fusions, strict=True):
-                    if meeting_block == number:
-                        tokens, maps = fusion(advance(tokens, depth, meeting_depth), maps)
-                        depth = meeting_depth
-        if self.encoder is not None:
-            tapped[self.taps[-1]] = advance(tokens, depth, self.taps[-1])  # a last meeting may have changed them
-            tokens = torch.cat([self.encoder.finish(tapped[tap]) for tap in self.taps], -1)
-        fused = self.late_fusion(tokens, maps)
+                for (depth, meeting_block), fusion in zip(self.meetings, self.fusions, strict=True):
+                    if climb is not None and meeting_block == number:
+                        climb.tokens, maps = fusion(climb.advance_to(depth), maps)
+        fused = self.late_fusion(None if climb is None else climb.finish(), maps)
         with full_precision(fused):
             return self.head(fused.float(), class_mask, frame_mask)
 

@@ -20,13 +20,49 @@ OFFERED = {
     "head": ("size", "streams", "class_count"),
     "member": ("size", "class_count"),
 }
+# The attributes that the model reads, and the same in words.
+NEEDS = {
+    "features": (["scale"], "a module like LogMel: [batch, samples] to [batch, time, bands] in dB, and a method scale"),
+    "encoder": (["grid", "embed", "blocks", "width"], "an mtda_sb.nnet.encoder.Encoder"),
+    "adapter": ([], "a module that keeps the shape of [batch, tokens, width]"),
+    "cnn": (["blocks", "channels", "pools"], "an mtda_sb.nnet.cnn.CNN: blocks, with their channels and pools"),
+    "fusion": ([], "an mtda_sb.nnet.fusion.Fusion: (tokens, maps) in, and the same shapes out"),
+    "late_fusion": (["size"], "a module like LateFusion: (tokens, maps) to [batch, frames, size]"),
+    "head": ([], "a module like BiGRUHead: (features, class_mask, frame_mask) to a Prediction"),
+}
 
 
 def build(factory: Factory, **offered: Any) -> Any:
     """Call a slot's factory with those of the `offered` arguments that it takes."""
-    if fixed := offered.keys() & getattr(factory, "keywords", {}):
-        raise ValueError(f"{', '.join(sorted(fixed))} follows from the rest of the model, and cannot be set on a slot")
+    refuse_fixed(factory, offered)
     return factory(**{name: offered[name] for name in _taken(factory, offered)})
+
+
+def refuse_fixed(factory: Factory, offered: Collection[str]) -> None:
+    if fixed := getattr(factory, "keywords", {}).keys() & offered:
+        raise ValueError(f"{', '.join(sorted(fixed))} follows from the rest of the model, and cannot be set on a slot")
+
+
+def fill(slot: str, factory: Factory, **offered: Any) -> Any:
+    """`build`, and say what the slot needs if the factory does not fit it."""
+    attributes, need = NEEDS[slot]
+    name = getattr(getattr(factory, "func", factory), "__name__", repr(factory))
+    signature, taken = inspect.signature(factory).parameters, _taken(factory, offered)
+    lacking = [
+        key
+        for key, parameter in signature.items()
+        if parameter.default is parameter.empty
+        and parameter.kind == parameter.POSITIONAL_OR_KEYWORD
+        and key not in taken
+    ]
+    if lacking:
+        raise ValueError(
+            f"{name} needs {', '.join(lacking)}. The {slot} slot offers {', '.join(offered)}, and needs {need}"
+        )
+    module = build(factory, **offered)
+    if not isinstance(module, nn.Module) or not all(hasattr(module, attribute) for attribute in attributes):
+        raise ValueError(f"{name} does not fit the {slot} slot, which needs {need}")
+    return module
 
 
 def _taken(factory: Factory, offered: Collection[str]) -> set[str]:
@@ -54,7 +90,10 @@ def with_all_arguments(factory: Factory, slot: str = "") -> partial:
     {'window_hops': 8, 'scaling': 'clip'}
     """
     call = factory if isinstance(factory, partial) else partial(factory)
-    is_ours = getattr(call.func, "__module__", "").startswith("mtda_sb.")
+    home = getattr(call.func, "__module__", "")
+    if home.startswith("speechbrain."):  # `stock` gives these their sizes, under other names
+        return call
+    is_ours = home.startswith("mtda_sb.")
     arguments = dict(call.keywords)
     for name, parameter in inspect.signature(call.func).parameters.items():
         default = parameter.default

@@ -43,7 +43,9 @@ class WhisperBlock(nn.Module):
         )
 
     def forward(self, x: Tensor, context: None = None, adapter: Adapter | None = None) -> Tensor:
-        q, k, v = (split_heads(part, self.heads) for part in self.qkv(self.attention_norm(x)).chunk(3, -1))
+        normed = self.attention_norm(x)
+        qkv = self.qkv(normed) if adapter is None else adapter.adapt_qkv(normed, self.qkv(normed))
+        q, k, v = (split_heads(part, self.heads) for part in qkv.chunk(3, -1))
         x = x + self.out(join_heads(F.scaled_dot_product_attention(q, k, v)))
         x = x if adapter is None else adapter.after_attention(x)
         normed = self.ffn_norm(x)

@@ -13,13 +13,13 @@ from matplotlib.figure import Figure
 from mtda_sb.data.audio.audit import facts_of
 from mtda_sb.data.audio.reading import AudioFile, read_excerpt
 from mtda_sb.decoding.decoder import Decoder
-from mtda_sb.evaluation import plots
 from mtda_sb.evaluation.held_out import HeldOut
 from mtda_sb.evaluation.metrics import Scorer, Scores
 from mtda_sb.evaluation.mistakes import Mistake, worst_mistakes
 from mtda_sb.evaluation.tables import class_rows, left_out, summary_rows
 from mtda_sb.evaluation.tuning import decode_all
 from mtda_sb.labels.records import Event
+from mtda_sb.report import plots
 from mtda_sb.utils.files import write_text
 from mtda_sb.utils.text_tables import cell
 

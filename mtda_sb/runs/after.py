@@ -3,11 +3,10 @@
 import logging
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
-
-from speechbrain.utils.distributed import infer_device
 
 from mtda_sb.data.checks import load_corpus
 from mtda_sb.data.corpus import Corpus, has_fingerprint
@@ -16,7 +15,6 @@ from mtda_sb.evaluation.held_out import HeldOut
 from mtda_sb.evaluation.metrics import Scores
 from mtda_sb.evaluation.selection import choose
 from mtda_sb.inference.blueprint import Blueprint
-from mtda_sb.inference.detector import check_device
 from mtda_sb.inference.model_folder import StoredModel, load_model
 from mtda_sb.inference.pipeline import Pipeline
 from mtda_sb.nnet.ensemble import MEANS, Ensemble
@@ -24,6 +22,7 @@ from mtda_sb.runs.finish import Trained, finish
 from mtda_sb.runs.folder import REPORT_FILE, RESULTS_FILE, claim, read_run
 from mtda_sb.runs.provenance import refuse_leaks, training_audio
 from mtda_sb.training.processes import score_sources
+from mtda_sb.utils.devices import choose_device
 from mtda_sb.utils.errors import UserError
 from mtda_sb.utils.files import new_folder, read_json, require_empty
 
@@ -33,7 +32,6 @@ RECOMPUTED = ("test", "valid", "decoder", "decoder_family", "data", "versions", 
 
 def _corpus_of(runs: Sequence[Path], stored: StoredModel, options: Mapping[str, Any]) -> Corpus:
     """The first run's corpus, or the one given. Every run must have been validated on the same recordings."""
-    check_device(options["device"])
     records = [read_run(run) for run in runs]
     path = options["corpus"] or Path(records[0]["corpus"])
     root = options["data_folder"] or (None if options["corpus"] else Path(records[0]["data_folder"]))
@@ -67,13 +65,13 @@ def _check_unseen(run: Path, corpus: Corpus, skip_test: bool) -> None:
 def tune(run: Path, options: Mapping[str, Any]) -> dict[str, Any]:
     """Choose a finished run's decoders and thresholds again, and update its model and results."""
     read_run(run)
+    device = choose_device(options["device"])
     with claim(run):
         stored = load_model(run / "model", options["trust"])
         corpus = _corpus_of([run], stored, options)
         facts = {key: value for key, value in read_json(run / RESULTS_FILE).items() if key not in RECOMPUTED}
-        device = options["device"] or infer_device()
         trained = Trained(run, stored.blueprint, stored.network, corpus, facts, device, options["decoder"])
-        return finish(trained, options["skip_test"], report=(run / REPORT_FILE).exists())
+        return finish(replace(trained, skip_test=options["skip_test"], report=(run / REPORT_FILE).exists()))
 
 
 def choose_rules(rule: str, members: Sequence[Any], valid: HeldOut, device: str) -> list[str]:
@@ -102,6 +100,7 @@ def choose_rules(rule: str, members: Sequence[Any], valid: HeldOut, device: str)
 def ensemble(runs: Sequence[Path], output: Path, rule: str, options: Mapping[str, Any]) -> dict[str, Any]:
     """Combine runs into one model folder, which also holds its results.json."""
     require_empty(output)
+    device = choose_device(options["device"])
     runs = [run.parent if run.name == "model" else run for run in runs]
     if len({run.resolve() for run in runs}) < 2:
         raise UserError("An ensemble needs at least two different runs.")
@@ -114,7 +113,7 @@ def ensemble(runs: Sequence[Path], output: Path, rule: str, options: Mapping[str
             raise UserError(
                 f"{run} and {runs[0]} differ in sample_rate, window_seconds or frame_seconds. They must agree."
             )
-    corpus, device = _corpus_of(runs, members[0], options), options["device"] or infer_device()
+    corpus = _corpus_of(runs, members[0], options)
     networks = [member.network for member in members]
     rules = choose_rules(rule, networks, HeldOut(corpus, "valid", members[0].decoder.frame_seconds), device)
     results = [read_json(run / RESULTS_FILE) for run in runs]
@@ -128,5 +127,5 @@ def ensemble(runs: Sequence[Path], output: Path, rule: str, options: Mapping[str
     }
     plan = Blueprint(Ensemble, members=[member.blueprint for member in members], rules=rules)
     with new_folder(output) as folder:
-        trained = Trained(folder, plan, Ensemble(networks, rules), corpus, facts, device, options["decoder"], False)
-        return finish(trained, options["skip_test"], report=False)
+        trained = Trained(folder, plan, Ensemble(networks, rules), corpus, facts, device, options["decoder"])
+        return finish(replace(trained, skip_test=options["skip_test"], is_run=False))

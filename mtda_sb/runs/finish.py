@@ -25,6 +25,7 @@ from mtda_sb.inference.model_folder import StoredModel, replacing_model
 from mtda_sb.inference.pipeline import Pipeline
 from mtda_sb.report.inspection import look_inside
 from mtda_sb.runs.folder import REPORT_FILE, RESULTS_FILE, earlier_results
+from mtda_sb.training.brain import MeanTeacherBrain
 from mtda_sb.training.processes import score_sources
 from mtda_sb.utils.files import new_folder, write_json
 
@@ -54,7 +55,10 @@ class Trained:
     facts: Mapping[str, Any]  # about its training, for results.json
     device: str
     decoder_family: str
+    skip_test: bool = False
+    report: bool = False
     is_run: bool = True  # otherwise `folder` is itself the model folder, and may be shared
+    brain: MeanTeacherBrain | None = None  # that has just trained it
 
     @property
     def model_folder(self) -> Path:
@@ -67,6 +71,7 @@ class Trained:
 class Scored(NamedTuple):
     held_out: HeldOut
     raw: Mapping[str, Scores]  # by source
+    measured: dict[str, Any]
 
 
 def score_held_out(network: Any, held_out: HeldOut, device: str) -> Mapping[str, Scores]:
@@ -74,31 +79,48 @@ def score_held_out(network: Any, held_out: HeldOut, device: str) -> Mapping[str,
     return score_sources(Pipeline(lambda wav: network(wav).frames, network, device), held_out.recordings)
 
 
-def finish(
-    trained: Trained, skip_test: bool, report: bool, valid_scores: Mapping[str, Scores] | None = None
-) -> dict[str, Any]:
-    """Write model/, results.json, scores/ and report.html. `valid_scores` are raw, if they are already known.
+def finish(trained: Trained) -> dict[str, Any]:
+    """Write model/, results.json, scores/ and report.html.
 
     Measuring can fail, so a first model is stored before it. An earlier finished one stays until the very end.
     """
     store_first_model(trained)
-    logger.info("Choosing decoders and thresholds on validation.")
     valid = trained.held_out("valid")
-    scored = {"valid": Scored(valid, valid_scores or score_held_out(trained.network, valid, trained.device))}
-    decoder = tune_decoder(valid.decoders(trained.decoder_family), scored["valid"].raw, valid.references)
-    if trained.is_run and if_main_process() and not earlier_results(trained.folder).get("finished"):
-        _store(trained, decoder, _unmeasured(trained, decoder))
-    if trained.corpus.test and not skip_test:
-        logger.info("Testing.")
-        test = trained.held_out("test")
-        scored["test"] = Scored(test, score_held_out(trained.network, test, trained.device))
-    measured = {split: each.held_out.measure(each.raw, decoder) for split, each in reversed(scored.items())}
-    results = measured | _unmeasured(trained, decoder) | {"finished": True}
+    decoder, raw = choose_decoder(trained, valid)
+    _store_unless_finished(trained, decoder)
+    scored = {"test": run_test(trained, decoder)} if trained.corpus.test and not trained.skip_test else {}
+    scored["valid"] = Scored(valid, raw, valid.measure(raw, decoder))
+    results: dict[str, Any] = {split: each.measured for split, each in scored.items()}
+    results |= _unmeasured(trained, decoder) | {"finished": True}
     if if_main_process():
         _store(trained, decoder, results, scored)
-        if report:
-            _write_report(trained, decoder, results, scored.get("test", scored["valid"]))
+    if if_main_process() and trained.report:
+        _write_report(trained, decoder, results, scored.get("test", scored["valid"]))
     return results
+
+
+def choose_decoder(trained: Trained, valid: HeldOut) -> tuple[Decoder, Mapping[str, Scores]]:
+    """Also returns the raw validation scores that it was chosen on."""
+    logger.info("Choosing decoders and thresholds on validation.")
+    known = trained.brain.best_scores if trained.brain else None
+    raw = known or score_held_out(trained.network, valid, trained.device)
+    return tune_decoder(valid.decoders(trained.decoder_family), raw, valid.references), raw
+
+
+def run_test(trained: Trained, decoder: Decoder) -> Scored:
+    logger.info("Testing.")
+    test = trained.held_out("test")
+    if trained.brain is not None:
+        measured = trained.brain.evaluate(test, decoder=decoder)
+        if not trained.brain.debug:  # which ends after a few batches, perhaps within the first recording
+            return Scored(test, trained.brain.metrics["student"].by_source, measured)
+    raw = score_held_out(trained.network, test, trained.device)
+    return Scored(test, raw, test.measure(raw, decoder))
+
+
+def _store_unless_finished(trained: Trained, decoder: Decoder) -> None:
+    if trained.is_run and if_main_process() and not earlier_results(trained.folder).get("finished"):
+        _store(trained, decoder, _unmeasured(trained, decoder))
 
 
 def store_first_model(trained: Trained) -> None:

@@ -15,7 +15,7 @@ from mtda_sb.utils.errors import UserError, first_few
 from mtda_sb.utils.files import read_json, restore_folder, write_json
 
 RESULTS_FILE, REPORT_FILE = "results.json", "report.html"
-OUTPUTS = ("model", "scores", "checkpoints", RECIPE_FILE, RESULTS_FILE, REPORT_FILE)
+OUTPUTS = ("model", "scores", RECIPE_FILE, RESULTS_FILE, REPORT_FILE)
 
 
 @contextmanager
@@ -39,8 +39,13 @@ def claim(folder: Path) -> Iterator[None]:
         lock.release()
 
 
+def checkpoint_folder(folder: Path) -> Path | None:
+    """The recipe names it. Only one that holds a checkpoint is found."""
+    return next((checkpoint.parent for checkpoint in sorted(folder.glob("*/CKPT*"))), None)
+
+
 def has_begun(folder: Path) -> bool:
-    return (folder / "model").exists() or any(folder.glob("checkpoints/CKPT*"))
+    return (folder / "model").exists() or checkpoint_folder(folder) is not None
 
 
 def earlier_results(folder: Path) -> dict[str, Any]:
@@ -56,7 +61,10 @@ def read_record(folder: Path) -> dict[str, Any]:
 def refuse_foreign_files(folder: Path) -> None:
     if not (folder / RUN_FILE).exists():
         ours = [RECIPE_FILE] if (folder / FIRST_STAGE / RUN_FILE).exists() else []
-        if foreign := [name for name in OUTPUTS if (folder / name).exists() and name not in ours]:
+        foreign = [name for name in OUTPUTS if (folder / name).exists() and name not in ours]
+        if saved := checkpoint_folder(folder):
+            foreign.append(saved.name)
+        if foreign:
             raise UserError(
                 f"{folder} holds {first_few(foreign)}, which no run here wrote. Choose another --output_folder."
             )

@@ -12,14 +12,14 @@ import torch
 import yaml
 
 from mtda_sb import migrations
-from mtda_sb.config.plan import FREE_KEYS, Plan
+from mtda_sb.config.plan import Plan
 from mtda_sb.config.recipe import Recipe, entries, mapping_node, node_of
 from mtda_sb.data.batches import rank_and_size
 from mtda_sb.data.corpus import Corpus, fingerprint, has_fingerprint
 from mtda_sb.inference import blueprint
 from mtda_sb.inference.model_folder import WEIGHTS_FILE, find_model
 from mtda_sb.runs.folder import RUN_FILE, has_begun, read_record
-from mtda_sb.training.settings import READ_KEYS
+from mtda_sb.runs.keys import keys_that_shape_the_weights
 from mtda_sb.utils.errors import UserError
 from mtda_sb.utils.files import sha256
 from mtda_sb.utils.plain_yaml import compose
@@ -63,13 +63,12 @@ def identity_of(
     recipe: Recipe, plan: Plan, description: partial, network: torch.nn.Module, corpus: Corpus
 ) -> dict[str, Any]:
     """What a rerun into the same folder must keep. The test sources are not part of it: they shape nothing."""
-    keys = recipe.needed_by(set(READ_KEYS) - FREE_KEYS - {"model"})
     return {
         "classes": list(corpus.classes),
         "corpus": {str(source.spec): fingerprint([source]) for source in corpus.train + corpus.valid},
         "aliases": corpus.aliases,
         "model": _plain_value(description),
-        "setting": {key: _plain(recipe.nodes[key]) for key in sorted(keys)},
+        "setting": {key: _plain(recipe.nodes[key]) for key in sorted(keys_that_shape_the_weights(recipe))},
         "frozen weights": weights_hash(frozen_weights(network)),
         "starting weights": _weights_of(plan.init_from),
         "distilled model": _weights_of(plan.distill_from),
@@ -79,13 +78,18 @@ def identity_of(
 
 
 def keys_to_keep(folder: Path, recipe: Recipe) -> list[str]:
-    """The recipe keys that are younger than the run in a folder. It goes on as it began, unless one is overridden."""
+    """The recipe keys that are younger than the run in a folder. It goes on as it began, unless the user sets one."""
     if not (folder / RUN_FILE).exists() or not has_begun(folder):
         return []
     record = read_record(folder)
-    younger = [key for key in migrations.later_recipe_keys() if key not in record["identity"]["setting"]]
+    earlier, shipped = migrations.later_recipe_keys(), Recipe.read("mtda").nodes
+    younger = [key for key in earlier if key not in record["identity"]["setting"]]
     named = {key.partition(".")[0] for key in recipe.overrides}
-    return [key for key in record.get("kept_keys", []) + younger if key not in named and key not in FREE_KEYS]
+    return [
+        key
+        for key in record.get("kept_keys", []) + younger
+        if key not in named and _plain(recipe.nodes[key]) == _plain(shipped[key]) != _plain(earlier[key])
+    ]
 
 
 def changes(record: Mapping[str, Any], identity: Mapping[str, Any], corpus: Corpus) -> list[str]:

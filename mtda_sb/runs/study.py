@@ -45,7 +45,7 @@ def run_study(file: str, extra: Sequence[str], folder: Path | None, seeds: Seque
         results[name] = [_combine(system.members, system.folders[0])] if system.members else []
         for recipe in system.recipes:
             logger.info("%s, seed %s", name, recipe["seed"])
-            results[name].append(dict(train(recipe)))  # a finished run is only checked against its recipe and data
+            results[name].append(train(recipe).results)  # a finished run is only checked against its recipe and data
         for result in results[name] if (system.recipes or system.members)[0]["skip_test"] else ():
             result.pop("test", None)
     text, rows = tabulate(results, study.compare)

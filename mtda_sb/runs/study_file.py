@@ -8,7 +8,7 @@ from pathlib import Path
 
 from mtda_sb.config.overrides import read_command
 from mtda_sb.config.recipe import Recipe, find_file
-from mtda_sb.runs.run import checked_stages
+from mtda_sb.runs.keys import checked_stages
 from mtda_sb.utils.errors import UserError, suggest
 from mtda_sb.utils.plain_yaml import Entry
 

@@ -14,6 +14,7 @@ from mtda_sb.inference.model_folder import (
     stored_classes,
 )
 from mtda_sb.migrations import froze_the_teachers_weights
+from mtda_sb.runs.folder import checkpoint_folder
 from mtda_sb.training import checkpoints
 from mtda_sb.utils.errors import UserError, first_few
 from mtda_sb.utils.weights import frozen_weights, weights_hash
@@ -25,8 +26,8 @@ def warm_start(network: torch.nn.Module, run: Path, corpus: Corpus) -> dict[str,
     if differing := sorted({*stored_classes(folder)} ^ {*corpus.classes}):
         raise UserError(f"{run} was trained on other classes. It differs from this corpus in {first_few(differing)}.")
     whole = read_weights(folder / WEIGHTS_FILE)
-    saved = run / "checkpoints"
-    best = checkpoints.best(checkpoints.AtomicCheckpointer(saved)) if saved.is_dir() else None
+    saved = checkpoint_folder(run)
+    best = checkpoints.best(checkpoints.AtomicCheckpointer(saved)) if saved else None
     own = {
         name: whole | read_weights(best.paramfiles[name])
         for name in ("student", "teacher")

@@ -1,7 +1,7 @@
 """Augmentation. Spectrogram augmentations take and return [batch, time, bands] in a logarithmic unit."""
 
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import torch
 from speechbrain.augment.freq_domain import SpectrogramDrop
@@ -19,9 +19,12 @@ class Mix(NamedTuple):
     @classmethod
     def draw(cls, partner: Tensor, alpha: float) -> "Mix":
         weight = torch.distributions.Beta(alpha, alpha).sample((len(partner),))
-        return cls(partner, torch.maximum(weight, 1 - weight).to(partner.device))
+        return cls(partner, torch.maximum(weight, 1 - weight))
 
-    def __call__(self, values: Tensor) -> Tensor:
+    def to(self, device: str | torch.device) -> "Mix":
+        return Mix(self.partner.to(device, non_blocking=True), self.weight.to(device, non_blocking=True))
+
+    def apply(self, values: Tensor) -> Tensor:
         weight = self.weight.view(-1, *[1] * (values.ndim - 1))
         return torch.lerp(values[self.partner], values, weight.to(values.dtype))
 
@@ -29,7 +32,7 @@ class Mix(NamedTuple):
         """Labels are unknown in a mix as far as either window's are, and the partner is loud enough to matter."""
         loudness = (2 * (1 - self.weight)).view(-1, 1, 1)
         known = batch.known * (1 - loudness * (1 - batch.known[self.partner]))
-        return Batch(*(self(values) for values in batch))._replace(group=batch.group, known=known)
+        return replace(batch.map(self.apply), group=batch.group, known=known)
 
 
 @dataclass
@@ -44,7 +47,8 @@ class Mixup:
             raise ValueError("mixup needs a probability from 0 to 1, and an alpha above 0")
 
     def draw(self, batch: Batch, unlabelled: bool = False) -> Mix:
-        partner = torch.arange(len(batch.wav), device=batch.wav.device)
+        """`batch` is on the CPU."""
+        partner = torch.arange(len(batch.wav))
         eligible = (batch.timed > 0) | batch.tag_weight.any(1) | unlabelled
         for group in batch.group[eligible].unique():
             rows = (batch.group == group).nonzero()[:, 0]
@@ -62,9 +66,12 @@ class SpecAugment:
     masks: int = 2
 
     def __call__(self, x: Tensor) -> Tensor:
-        x = x.clone()  # SpectrogramDrop works in place
         for axis, share in ((1, self.time_share), (2, self.band_share)):
-            x = SpectrogramDrop(0, round(share * x.shape[axis]) + 1, self.masks, self.masks, "mean", axis)(x)
+            drop = SpectrogramDrop(0, round(share * x.shape[axis]) + 1, self.masks, self.masks, "zeros", axis)
+            shape = [len(x), 1, 1]
+            shape[axis] = x.shape[axis]
+            kept = drop(torch.ones(shape)).to(x.device, non_blocking=True)  # drawing on a GPU would read values back
+            x = torch.where(kept > 0, x, x.mean())
         return x
 
 
@@ -104,7 +111,7 @@ class FilterAugment:
         edges = torch.cat([torch.zeros(len(x), 1), inner, torch.full((len(x), 1), last)], 1)[..., None]
         places = ((torch.arange(last + 1) - edges[:, :-1]) / edges.diff(dim=1)).clamp(0, 1).sum(1)
         gains = (2 * torch.rand(len(x), 1, count + 1) - 1) * self.decibels
-        return x + _interpolate(gains, places).to(x.device)
+        return x + _interpolate(gains, places).to(x.device, non_blocking=True)
 
 
 @dataclass
@@ -117,9 +124,9 @@ class MixStyle:
     def __call__(self, x: Tensor) -> Tensor:
         if torch.rand(()) >= self.probability:
             return x
-        mix = Mix.draw(torch.randperm(len(x), device=x.device), self.alpha)
+        mix = Mix.draw(torch.randperm(len(x)), self.alpha).to(x.device)
         mean, deviation = x.mean(1, keepdim=True), (x.var(1, keepdim=True) + 1e-6).sqrt()
-        return (x - mean) / deviation * mix(deviation) + mix(mean)
+        return (x - mean) / deviation * mix.apply(deviation) + mix.apply(mean)
 
 
 @dataclass
@@ -136,6 +143,6 @@ class TimeShift:
             per_frame = values.shape[1] // frames
             return torch.stack([row.roll(shift * per_frame, 0) for row, shift in zip(values, shifts, strict=True)])
 
-        return batch._replace(
-            **{name: rolled(getattr(batch, name)) for name in ("wav", "frames", "frame_mask", "known", "distilled")}
-        )
+        timed = ("wav", "frames", "frame_mask", "known", "distilled")
+        moved: dict[str, Any] = {name: rolled(getattr(batch, name)) for name in timed}
+        return replace(batch, **moved)

@@ -1,25 +1,24 @@
-"""Agreement between the processes of a distributed run, and stopping on a signal. All work in one process too."""
+"""Agreement between the processes of a distributed run. All of it works in one process too."""
 
-import signal
-import threading
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
+from typing import TypeVar
 
 import torch
 from speechbrain.utils.distributed import is_distributed_initialized
-from torch import distributed, nn
+from torch import Tensor, distributed, nn
 
-from mtda_sb.data.audio.reading import Excerpt
 from mtda_sb.data.batches import rank_and_size
 from mtda_sb.decoding.scores import FrameScores
-from mtda_sb.inference.pipeline import Audio, Pipeline, with_progress
+from mtda_sb.inference.pipeline import Audio, Pipeline
 from mtda_sb.utils.weights import running_statistics
 
+Value = TypeVar("Value")
 
-def in_any_process(flags: list[bool], device: str) -> list[bool]:
+
+def in_any_process(flags: Sequence[bool] | Tensor, device: str | None = None) -> list[bool]:
     if not is_distributed_initialized():
-        return flags
-    counts = torch.tensor(flags, dtype=torch.int32, device=device)
+        return flags.tolist() if isinstance(flags, Tensor) else list(flags)
+    counts = torch.as_tensor(flags, dtype=torch.int32, device=device)
     distributed.all_reduce(counts)
     return (counts > 0).tolist()
 
@@ -30,43 +29,23 @@ def share_statistics(model: nn.Module) -> None:
         distributed.broadcast(buffer, 0)
 
 
+def own_share(items: Mapping[str, Value]) -> dict[str, Value]:
+    rank, size = rank_and_size()
+    return dict(list(items.items())[rank::size])
+
+
+def gathered(share: dict[str, Value]) -> dict[str, Value]:
+    """The shares of all processes."""
+    shares = [share] * rank_and_size()[1]
+    if len(shares) > 1:
+        distributed.all_gather_object(shares, share)
+    return {name: value for each in shares for name, value in each.items()}
+
+
 def score_sources(pipeline: Pipeline, sources: Mapping[str, Mapping[str, Audio]]) -> dict[str, dict[str, FrameScores]]:
     """Scores by source and recording. Each process scores a share, and all get the whole."""
-    rank, size = rank_and_size()
     scores = {}
     for source, recordings in sources.items():
-        share = dict(list(recordings.items())[rank::size])
-        found = dict(pipeline.whole(with_progress(pipeline.pieces(share), len(share), pipeline.frame_seconds)))
-        found |= {name: found[name].shifted(audio.start) for name, audio in share.items() if isinstance(audio, Excerpt)}
-        if size > 1:
-            shares = [found] * size
-            distributed.all_gather_object(shares, found)
-            found = {name: each for part in shares for name, each in part.items()}
+        found = gathered(dict(pipeline.scored(own_share(recordings), progress=True)))
         scores[source] = {name: found[name] for name in recordings}
     return scores
-
-
-class Interrupted(KeyboardInterrupt):
-    """A signal stopped the run, after it was saved."""
-
-    def __init__(self, number: int) -> None:
-        super().__init__("Stopped and saved. Run the same command to continue.")
-        self.signal = number
-
-
-@contextmanager
-def noting_signals(received: list[int]) -> Iterator[None]:
-    """Append SIGINT and SIGTERM to `received` instead of stopping. A second Ctrl-C stops at once."""
-
-    def note(number: int, frame: object) -> None:
-        if number == signal.SIGINT and number in received and not is_distributed_initialized():
-            raise KeyboardInterrupt
-        received.append(number)
-
-    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
-    before = {number: signal.signal(number, note) for number in numbers}
-    try:
-        yield
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)

@@ -2,6 +2,7 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -39,21 +40,34 @@ class Schedule:
         return self.ramp(progress) * (self.floor + (1 - self.floor) * decay)
 
 
-def parameter_groups(model: DualBranchSED, rates: dict[str, float | None], layer_decay: float) -> list[dict[str, Any]]:
-    """Optimiser groups. `rates` are by the model's attribute; those without one keep the optimiser's own.
+def parameter_groups(
+    model: DualBranchSED,
+    rates: Mapping[str, float | None],
+    layer_decay: float,
+    others: Sequence[nn.Module] = (),
+    spare_vectors: bool = False,
+) -> list[dict[str, Any]]:
+    """Optimiser groups. `rates` are by the model's attribute; the rest, and the `others`, keep the optimiser's own.
 
-    From the encoder's top block downwards, each block's rate is `layer_decay` times that of the one above.
+    From the encoder's top block downwards, each block's rate is `layer_decay` times that of the one above. With
+    `spare_vectors`, biases and gains get no weight decay.
     """
-    groups: dict[tuple[float | None, float], list[nn.Parameter]] = defaultdict(list)
-    for name, parameter in model.named_parameters():
+    groups: dict[tuple[float | None, float, bool], list[nn.Parameter]] = defaultdict(list)
+    named = [*model.named_parameters(), *(("", weight) for module in others for weight in module.parameters())]
+    for name, parameter in named:
         part, *rest = name.split(".")
         scale = 1.0
         if part == "encoder" and model.encoder is not None:
             depth = int(rest[1]) + 1 if rest[0] == "blocks" else 0
             scale = layer_decay ** (len(model.encoder.blocks) - depth)
         if parameter.requires_grad:
-            groups[rates.get(part), scale].append(parameter)
-    return [
-        {"params": parameters, "scale": scale} | ({} if rate is None else {"lr": rate})
-        for (rate, scale), parameters in groups.items()
-    ]
+            groups[rates.get(part), scale, spare_vectors and parameter.ndim < 2].append(parameter)
+    listed = []
+    for (rate, scale, spared), parameters in groups.items():
+        group: dict[str, Any] = {"params": parameters, "scale": scale}
+        if rate is not None:
+            group["lr"] = rate
+        if spared:
+            group["weight_decay"] = 0.0
+        listed.append(group)
+    return listed

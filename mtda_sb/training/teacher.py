@@ -10,7 +10,13 @@ from mtda_sb.utils.weights import running_statistics
 
 def make_teacher(student: DualBranchSED) -> DualBranchSED:
     """A copy of the trainable weights. Its `requires_grad` flags stay as the student's, to mark what it owns."""
-    return copy.deepcopy(student, {id(weight): weight for weight in student.parameters() if not weight.requires_grad})
+    teacher = copy.deepcopy(
+        student, {id(weight): weight for weight in student.parameters() if not weight.requires_grad}
+    )
+    for module in teacher.modules():
+        if isinstance(module, torch.nn.RNNBase):
+            module.flatten_parameters()  # cuDNN wants them in one block, and copying has taken them apart
+    return teacher
 
 
 class MovingAverage:

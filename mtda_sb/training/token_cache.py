@@ -39,7 +39,7 @@ class TokenCache:
                 "Add hparams/systems/baseline.yaml or dbmf_only.yaml, or leave the cache out."
             )
         self.folder, self.model = folder, model
-        encoder = model.encoder
+        encoder, self._device = model.encoder, next(model.parameters()).device
         options = {name: value for name, value in vars(encoder).items() if isinstance(value, int | float | str | list)}
         options.pop("training")
         described = type(encoder), encoder.settings, options
@@ -51,14 +51,17 @@ class TokenCache:
         self._full = False
 
     def tokens(self, wav: Tensor) -> dict[int, Tensor]:
-        """[batch, tokens, width] at each of the model's frozen depths. The encoder runs on new windows only."""
+        """[batch, tokens, width] at each of the model's frozen depths. The encoder runs on new windows only.
+
+        `wav` is on the CPU, and the tokens are on the model's device.
+        """
         files = [
-            self.folder / f"{hashlib.sha256(self._salt + row.tobytes()).hexdigest()}.tokens"
-            for row in wav.cpu().numpy()
+            self.folder / f"{hashlib.sha256(self._salt + row.tobytes()).hexdigest()}.tokens" for row in wav.numpy()
         ]
         rows = [self._read(file) or self._compute(window, file) for window, file in zip(wav, files, strict=True)]
         return {
-            depth: torch.stack([row[str(depth)] for row in rows]).to(wav.device) for depth in self.model.frozen_depths
+            depth: torch.stack([row[str(depth)] for row in rows]).to(self._device, non_blocking=True)
+            for depth in self.model.frozen_depths
         }
 
     def _read(self, file: Path) -> dict[str, Tensor] | None:
@@ -72,8 +75,10 @@ class TokenCache:
         return None
 
     def _compute(self, window: Tensor, file: Path) -> dict[str, Tensor]:
-        heard = self.model.run_frozen(Features(None, self.model.compute_features(window[None]).encoder_input))
-        row = {str(depth): tokens[0].cpu().contiguous() for depth, tokens in heard.tokens.items()}
+        features = self.model.run_frozen(
+            Features(None, self.model.compute_features(window[None].to(self._device)).encoder_input)
+        )
+        row = {str(depth): tokens[0].cpu().contiguous() for depth, tokens in features.tokens.items()}
         content = safetensors.torch.save(row)
         if self._full:
             return row

@@ -17,7 +17,7 @@ from mtda_sb.data.checks import load_corpus
 from mtda_sb.data.corpus import read_corpus
 from mtda_sb.data.recordings import Recording
 from mtda_sb.data.targets import RecordingTargets
-from mtda_sb.data.windows import Batch
+from mtda_sb.data.windows import TENSORS, Batch
 from mtda_sb.decoding.scores import FrameScores
 from mtda_sb.evaluation.metrics import evaluate
 from mtda_sb.evaluation.mistakes import worst_mistakes
@@ -26,7 +26,7 @@ from mtda_sb.labels.records import ALL, Event
 from mtda_sb.labels.spans import SECOND, Known, within
 from mtda_sb.nnet.head import Prediction
 from mtda_sb.training.augment import Mix
-from mtda_sb.training.losses import loss_totals, losses
+from mtda_sb.training.losses import MaskedLosses, loss_totals
 from mtda_sb.utils.errors import UserError
 
 CLOCK = SimpleNamespace(sample_rate=16000, frames=20, frame_samples=1600)
@@ -72,7 +72,7 @@ def test_scores_in_unknown_time_change_no_metric_and_no_loss(events, heard, unsu
     predictions = [
         Prediction(torch.tensor(values[None]).float(), torch.zeros(1, 2), None) for values in (first, second)
     ]
-    one, other = (losses(prediction, None, batch, loss_totals(batch)) for prediction in predictions)
+    one, other = (MaskedLosses()(prediction, None, batch, loss_totals(batch)) for prediction in predictions)
     assert one == other and one["frames"] > 0
 
 
@@ -108,7 +108,7 @@ def test_the_report_lists_no_false_alarm_in_unknown_time():
 
 
 def test_a_mix_is_unknown_where_either_window_is():
-    batch = Batch(*(torch.ones(2, 1, 1) for _ in Batch._fields))._replace(known=torch.tensor([1.0, 0]).view(2, 1, 1))
+    batch = Batch(**dict.fromkeys(TENSORS, torch.ones(2, 1, 1)) | {"known": torch.tensor([1.0, 0]).view(2, 1, 1)})
     for weight, expected in ((0.5, [0, 0]), (1.0, [1, 0])):
         assert Mix(torch.tensor([1, 0]), torch.full((2,), weight)).batch(batch).known.ravel().tolist() == expected
 
@@ -159,7 +159,7 @@ def drawn(corpus, **more):
 
 def test_unheard_audio_is_drawn_only_as_unlabelled_data(tmp_path):
     corpus = load_corpus(songs(tmp_path, 3, 40, 6, settings="annotated: heard.txt"))
-    assert max(start for _, start in drawn(corpus, use_unheard=False)) <= 4
+    assert max(start for _, start in drawn(corpus, use_unlabelled=False)) <= 4
     assert 0.3 < np.mean([start >= 6 for _, start in drawn(corpus)]) <= 0.5
     window = training_batches(corpus, CLOCK, 1, 1).dataset[0, 5.0]
     assert window.known[:, 0].tolist() == [1] * 10 + [0] * 10 and window.frame_mask.all() and window.consistency

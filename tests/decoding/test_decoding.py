@@ -11,8 +11,8 @@ from mtda_sb.decoding.decoder import Decoder, EventStream
 from mtda_sb.decoding.filters import Median
 from mtda_sb.decoding.scores import FrameScores
 from mtda_sb.decoding.stitching import Stitcher, Windower
+from mtda_sb.evaluation.inputs import load_for_evaluation
 from mtda_sb.evaluation.metrics import Scorer
-from mtda_sb.evaluation.score_files import load_for_evaluation
 from mtda_sb.evaluation.tuning import candidate_decoders, decode_all
 from mtda_sb.labels.records import Event
 

@@ -8,6 +8,7 @@ import shutil
 import subprocess
 import sys
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -15,6 +16,7 @@ import pytest
 import torch
 from helpers import HEADER, TRUTH, cli, scene, start, write, write_audio
 from speechbrain.inference.interfaces import Pretrained
+from speechbrain.utils.fetching import FetchConfig, LocalStrategy
 
 from mtda_sb import SoundEventDetector
 from mtda_sb.inference.model_folder import load_model
@@ -241,6 +243,30 @@ def test_a_copied_model_needs_nothing_else(run, corpus, detector, recording, tmp
     text = (copy / "hyperparams.yaml").read_text() + (copy / "README.md").read_text()
     assert str(corpus.parent) not in text and str(run) not in text
     assert "| &lt;b&gt;x&lt;/b&gt; |" in text and "| test/home |" in text and "## Limits" in text
+
+
+def test_from_hparams_takes_a_stock_interfaces_arguments(run, detector, tmp_path, monkeypatch):
+    asked = []
+
+    def download(repo_id, filename, token, revision, **_):
+        asked.append((token, revision))
+        return str(run / "model" / filename)
+
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", download)
+    load = partial(
+        SoundEventDetector.from_hparams, "someone/sounds", fetch_config=FetchConfig(token=True, revision="v2")
+    )
+    assert load(savedir=tmp_path / "copy", local_strategy=LocalStrategy.COPY, download_only=True) is None
+    assert set(asked) == {(True, "v2")} and not (tmp_path / "copy/model.safetensors").is_symlink()
+    assert SoundEventDetector.from_hparams(tmp_path / "copy").classes == detector.classes
+    assert load(savedir=tmp_path / "link").classes and (tmp_path / "link/model.safetensors").is_symlink()
+    for overrides in ({"model": {"window_seconds": 4.096}}, "model: {window_seconds: 4.096}"):
+        assert load(overrides=overrides).mods.model.frames == 64
+    with pytest.raises(UserError, match="no 'modle' to override"):
+        load(overrides={"modle": 1})
+    with pytest.raises(UserError, match="trust"):
+        load(overrides=f"model: !apply:os.mkdir [{tmp_path}/ran]")
+    assert not (tmp_path / "ran").exists()
 
 
 def test_hub_ids_and_mistyped_folders(run, detector, monkeypatch):

@@ -1,5 +1,6 @@
 """A head for each encoder block and for the CNN."""
 
+from dataclasses import replace
 from functools import partial
 
 import pytest
@@ -16,7 +17,7 @@ from mtda_sb.nnet.committee import Committee, EveryBlock
 from mtda_sb.nnet.fusion import DBMF
 from mtda_sb.nnet.model import DualBranchSED
 from mtda_sb.nnet.whisper import load_whisper
-from mtda_sb.training.losses import loss_totals, losses
+from mtda_sb.training.losses import MaskedLosses, loss_totals
 from mtda_sb.training.token_cache import TokenCache
 
 
@@ -66,8 +67,8 @@ def test_members_vote_together_but_learn_alone(corpus, whisper):
         member.head.classify.bias.data.fill_(bias)
     prediction = model(batch.wav)
     assert torch.allclose(prediction.logits, torch.tensor((2 * 3 - 1 - 2) / 4))
-    silent = batch._replace(frames=torch.zeros_like(batch.frames))
-    loss = losses(prediction, None, silent, loss_totals(silent))["frames"]
+    silent = replace(batch, frames=torch.zeros_like(batch.frames))
+    loss = MaskedLosses()(prediction, None, silent, loss_totals(silent))["frames"]
     assert loss.item() == pytest.approx(F.softplus(biases).mean().item(), rel=1e-5)
     loss.backward()
     gradients = torch.stack([member.head.classify.bias.grad.sum() for member in model.head.members])

@@ -202,7 +202,9 @@ def test_the_first_adapter_gets_its_full_gradient_whatever_the_file_asks(checkpo
 
 @pytest.mark.parametrize("activation", ["none", "relu", "gelu"])
 @pytest.mark.parametrize("shape", [(256, 384), (384, 256), (64, 1024)])
-def test_the_private_and_the_public_product_agree(activation, shape):
+def test_the_private_and_the_public_product_agree(activation, shape, monkeypatch):
+    if not fast.applies(torch.ones(1)):
+        pytest.skip("this build of PyTorch has no private product")
     inputs = [torch.randn(size, requires_grad=True) for size in ((2, 100, shape[1]), shape, shape[:1])]
     direction = torch.randn(2, 100, shape[0])
 
@@ -211,8 +213,12 @@ def test_the_private_and_the_public_product_agree(activation, shape):
             fused = fast.linear(*inputs, activation)
         return fused, *torch.autograd.grad(fast.linear(*inputs, activation), inputs, direction)
 
+    plain = torch.nn.functional.linear(*inputs)
+    plain = plain if activation == "none" else getattr(torch.nn.functional, activation)(plain)
+    expected = plain.detach(), *torch.autograd.grad(plain, inputs, direction)
     with fast.public_operators():
-        expected = outcome()
+        assert max(map(error, outcome(), expected)) < 1e-5
+    monkeypatch.setattr(torch.nn.functional, "linear", None)  # so that only the private product can answer
     assert max(map(error, outcome(), expected)) < 1e-5
 
 
@@ -248,9 +254,12 @@ def test_the_fused_block_tail_with_dropout(channels, pool):
 
 
 @pytest.mark.parametrize("batch", [1, 3])
-def test_the_gru_is_pytorchs(batch):
+def test_the_gru_is_pytorchs(batch, monkeypatch):
     gru, x = torch.nn.GRU(5, 7, 2, batch_first=True, bidirectional=True), torch.randn(batch, 11, 5, requires_grad=True)
-    outputs, direction = (run_bigru(gru, x), gru(x)[0]), torch.randn(batch, 11, 14)
+    expected, direction = gru(x)[0], torch.randn(batch, 11, 14)
+    if fast.applies(x):
+        monkeypatch.setattr(gru, "forward", None)  # so that only our own recurrence can answer
+    outputs = run_bigru(gru, x), expected
     assert error(*(out.detach() for out in outputs)) < 1e-5
     assert max(map(error, *(torch.autograd.grad(out, [x, *gru.parameters()], direction) for out in outputs))) < 1e-5
 

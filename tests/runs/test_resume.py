@@ -13,7 +13,7 @@ import time
 import pytest
 import torch
 from filelock import FileLock
-from helpers import assert_same, cli, last_weights, results_of, start, train, write
+from helpers import TINY, assert_same, cli, last_weights, results_of, start, train, write
 from reference import write_random_checkpoint
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
@@ -174,12 +174,15 @@ def test_a_failed_test_keeps_the_model_and_a_rerun_only_tests(corpus, tmp_path, 
     assert (tmp_path / "model/model.safetensors").read_bytes() == model and results_of(tmp_path)["steps"] == 2
 
 
-def test_bf16_trains(corpus, tmp_path):
-    results = train(corpus, tmp_path, "--precision", "bf16", "--skip_test")
-    assert results["steps"] == 2 and {value.dtype for value in last_weights(tmp_path).values()} == {
-        torch.float32,
-        torch.int64,
+def test_bf16_gives_nearly_the_loss_of_fp32_and_stores_full_weights(corpus, tmp_path):
+    losses = {
+        precision: train(corpus, tmp_path / precision, "--precision", precision, "--skip_test")["history"][0][
+            "train_loss"
+        ]
+        for precision in ("fp32", "bf16")
     }
+    assert losses["bf16"] != losses["fp32"] == pytest.approx(losses["bf16"], rel=0.02)
+    assert {value.dtype for value in last_weights(tmp_path / "bf16").values()} == {torch.float32, torch.int64}
 
 
 PER_RANK = """
@@ -191,7 +194,7 @@ fit = MeanTeacherBrain.fit
 
 def fit_and_keep(brain, *arguments):
     fit(brain, *arguments)
-    kept = torch.nn.ModuleDict(brain.models).state_dict(), brain.sampler.batch(0)
+    kept = torch.nn.ModuleDict(brain.models).state_dict(), brain.sampler.batch(0), brain.modules["model"].find_unused_parameters
     torch.save(kept, f"{sys.argv[1]}/rank{os.environ['RANK']}.pt")
 
 MeanTeacherBrain.fit = fit_and_keep
@@ -218,13 +221,17 @@ def test_two_processes_agree_with_each_other_and_with_one(command, corpus, tmp_p
         *command,
         "--steps_per_epoch=20",
         "--micro_batch_size=3",
+        "--find_unused_parameters",
     ]
     environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0"}
     done = subprocess.run([*launcher, *map(str, words)], capture_output=True, text=True, timeout=300, env=environment)
     assert done.returncode == 0, done.stderr
     assert done.stdout.count("The model is in") == 1
-    (first, first_windows), (second, second_windows) = (torch.load(tmp_path / f"rank{rank}.pt") for rank in (0, 1))
+    (first, first_windows, finds_unused), (second, second_windows, _) = (
+        torch.load(tmp_path / f"rank{n}.pt") for n in (0, 1)
+    )
     assert_same(first, second)
+    assert finds_unused
     assert len(first_windows) == len(second_windows) == 6 and first_windows[:3] != second_windows[:3]
     detector, gathered = SoundEventDetector.from_hparams(tmp_path / "run"), results_of(tmp_path / "run")
     for split in ("valid", "test"):
@@ -232,3 +239,16 @@ def test_two_processes_agree_with_each_other_and_with_one(command, corpus, tmp_p
         alone = held_out.measure(finish.score_held_out(detector.mods.model, held_out, "cpu"), detector.decoder)
         for source, metric in (("home", "psds1"), ("park", "mpauc"), ("home", "recordings")):
             assert gathered[split][source][metric] == pytest.approx(alone[source][metric])
+
+    # One process draws the same windows in a batch of twice the size.
+    exact = ["--dropout=0", "--time_mask_seconds=0", "--mixup=null", "--freeze_batch_norm", "--window_seconds=2"]
+    exact += ["--opt_class=!name:torch.optim.SGD {lr: 0.5}", "--skip_test", "--rare_class_share=0"]
+    strong = "audio: train/strong, labels: train/strong.tsv"
+    one_source = write(tmp_path / "one.yaml", f"train: {{s: {{{strong}}}}}")
+    exact += ["--data_folder", corpus.parent]
+    words = ["-m", "mtda_sb", "train", "small", TINY, "--corpus", one_source, *exact, "--batch_size=3"]
+    words += ["--output_folder", tmp_path / "two"]
+    done = subprocess.run([*launcher, *map(str, words)], capture_output=True, text=True, timeout=300, env=environment)
+    assert done.returncode == 0, done.stderr
+    train(one_source, tmp_path / "one", *exact, "--batch_size=6")
+    assert_same(last_weights(tmp_path / "one"), last_weights(tmp_path / "two"), tolerance=1e-5)

@@ -273,7 +273,7 @@ compare: [Median]
 systems:
   One: crnn
   Both: {ensemble: One}
-  Student: {train: crnn, distill_from: Both, seeds: [7]}
+  Student: {train: crnn --decoder none, distill_from: Both, seeds: [7]}
 """
 
 
@@ -289,7 +289,8 @@ def test_a_study_combines_its_runs_and_distils_them(corpus, tmp_path, monkeypatc
     table = pd.read_csv(tmp_path / "table.csv")
     assert table.seeds.tolist() == [2, 1, 1] and set(table.split) == {"test"}
     assert table.trainable_weights[1] == 2 * table.trainable_weights[0]
-    assert table["park mpAUC, median mean"].tolist() == pytest.approx(table["park mpAUC mean"].tolist())
+    student = results_of(tmp_path / "student/seed7")["test"]["park"]
+    assert student["mpauc"] != student["median"]["mpauc"] == pytest.approx(table["park mpAUC, median mean"][2])
     identity = json.loads((tmp_path / "student/seed7/run.json").read_text())["identity"]
     assert hashlib.sha256(weights.read_bytes()).hexdigest().startswith(identity["distilled model"])
 

@@ -2,6 +2,7 @@
 
 import copy
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -11,7 +12,7 @@ import yaml
 from helpers import TINY, assert_same, cli, last_weights, make_brain, train, wake, write_random_whisper
 
 from mtda_sb.data.checks import load_corpus
-from mtda_sb.data.windows import WindowDataset
+from mtda_sb.data.windows import Batch, WindowDataset
 from mtda_sb.decoding.scores import FrameScores
 from mtda_sb.nnet.cnn import ThinCNN
 from mtda_sb.nnet.encoder import TokenGrid
@@ -127,7 +128,7 @@ def test_mix_style_changes_each_bands_statistics_and_keeps_its_course():
 def test_a_time_shift_moves_audio_labels_and_padding_together(corpus):
     batch = make_brain(corpus)[1][0]
     number = torch.arange(32.0).expand(6, -1)
-    numbered = batch._replace(wav=number.repeat_interleave(1024, 1), frames=number[..., None], frame_mask=number)
+    numbered = replace(batch, wav=number.repeat_interleave(1024, 1), frames=number[..., None], frame_mask=number)
     shifted = TimeShift()(numbered)
     assert torch.equal(shifted.wav[:, ::1024], shifted.frames[..., 0])
     assert torch.equal(shifted.frame_mask, shifted.frames[..., 0]) and len(shifted.frame_mask[:, 0].unique()) > 2
@@ -142,16 +143,20 @@ def test_distilled_targets_cover_unlabelled_audio_and_unannotated_classes(corpus
     loaded = load_corpus(corpus)
     dataset = WindowDataset(loaded, detector.mods.model, soft_targets(run, loaded, "cpu", trust=False))
     window, path = dataset[36, 0.64], loaded.train[2].recordings[0].path
-    assert not window.timed and not window.tag_weight.any()
-    np.testing.assert_allclose(window.distilled, detector.score_file(path, decoded=False).values[10:42, 2:], atol=1e-5)
+    assert not window["timed"] and not window["tag_weight"].any()
+    np.testing.assert_allclose(
+        window["distilled"], detector.score_file(path, decoded=False).values[10:42, 2:], atol=1e-5
+    )
     brain, _ = make_brain(corpus, "--consistency_weight", 0)
-    lesson = brain._prepare(type(window)(*(torch.stack([field] * 2) for field in window)))
-    brain.compute_objectives(brain.compute_forward(lesson, sb.Stage.TRAIN), lesson, sb.Stage.TRAIN).backward()
+    prepared = brain.prepare_batch(Batch.collate([window, window]))
+    brain.compute_objectives(brain.compute_forward(prepared, sb.Stage.TRAIN), prepared, sb.Stage.TRAIN).backward()
     assert brain.student.head.classify.bias.grad.all()
 
 
 def test_a_run_distils_into_another_architecture_and_frame_rate(corpus, run, tmp_path):
-    words = ["--frame_seconds", 0.128, "--skip_test"]
+    """Its own labels teach it nothing here, so all that it learns comes from the other model."""
+    muted = [f"--{slot}_loss=!name:helpers.no_loss" for slot in ("frame", "clip")]
+    words = ["--frame_seconds", 0.128, "--steps_per_epoch", 120, "--consistency_weight", 0, *muted]
     plain = train(corpus, tmp_path / "plain", *words, files=["crnn"])
     taught = train(corpus, tmp_path / "taught", *words, "--distill_from", run / "model", files=["crnn"])
-    assert taught["history"][0]["train_loss"] > plain["history"][0]["train_loss"] + 0.1
+    assert taught["history"]    assert plain["test"]["home"]["psds1"] < 0.2 and taught["test"]["home"]["psds1"] > 0.5

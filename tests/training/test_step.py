@@ -1,15 +1,18 @@
 """One optimiser step: masks, mixup, the teacher, accumulation, precision and the encoder cache."""
 
 import math
+from dataclasses import replace
 
 import pytest
 import speechbrain as sb
 import torch
 from helpers import assert_same, make_brain, snapshot
 
+from mtda_sb.data.windows import TENSORS, Batch
 from mtda_sb.nnet.head import Prediction
 from mtda_sb.training.augment import FrequencyWarp, Mixup, SpecAugment
-from mtda_sb.training.losses import Targets, loss_totals, losses
+from mtda_sb.training.losses import MaskedLosses, Targets, loss_totals
+from mtda_sb.training.preparation import PreparedBatch
 from mtda_sb.training.schedules import Schedule
 from mtda_sb.training.token_cache import TokenCache
 from mtda_sb.utils.errors import UserError
@@ -21,8 +24,8 @@ SGD = ["--opt_class", "!name:torch.optim.SGD {lr: 1.0}"]
 
 
 def loss_of(brain, batch):
-    lesson = brain._prepare(batch)
-    return brain.compute_objectives(brain.compute_forward(lesson, sb.Stage.TRAIN), lesson, sb.Stage.TRAIN)
+    prepared = brain.prepare_batch(batch)
+    return brain.compute_objectives(brain.compute_forward(prepared, sb.Stage.TRAIN), prepared, sb.Stage.TRAIN)
 
 
 def test_a_masked_class_gets_no_gradient(corpus):
@@ -43,19 +46,21 @@ def test_losses_have_their_known_values_and_padding_counts_nowhere(corpus):
     assert padding[0].sum() == 16
     logits = torch.zeros_like(batch.frames).masked_fill(padding[..., None], 9.0)
     teacher = Targets(torch.full_like(logits, 0.2), torch.full_like(batch.tags, 0.4))
-    parts = losses(Prediction(logits, torch.full_like(batch.tags, 0.5), logits), teacher, batch, loss_totals(batch))
+    parts = MaskedLosses()(
+        Prediction(logits, torch.full_like(batch.tags, 0.5), logits), teacher, batch, loss_totals(batch)
+    )
     expected = {"frames": math.log(2), "clips": math.log(2), "frame_consistency": 0.09, "clip_consistency": 0.01}
     assert {name: value.item() for name, value in parts.items()} == pytest.approx(expected, rel=1e-4)
     prediction = brain.student(batch.wav, batch.class_mask, batch.frame_mask)
     (gradient,) = torch.autograd.grad(prediction.clips.sum(), prediction.logits)
     assert not gradient[padding].any() and gradient[~padding].any()
-    silent = batch._replace(consistency=torch.zeros(6))
-    assert losses(prediction, teacher, silent, loss_totals(silent))["frame_consistency"] == 0
+    silent = replace(batch, consistency=torch.zeros(6))
+    assert MaskedLosses()(prediction, teacher, silent, loss_totals(silent))["frame_consistency"] == 0
 
 
 def test_mixup_uses_one_draw_within_a_domain_and_kind(corpus):
     _, batches = make_brain(corpus, "--batch_size", 6)
-    batch = type(batches[0])(*map(torch.cat, zip(*batches, strict=True)))
+    batch = Batch(**{name: torch.cat([getattr(each, name) for each in batches]) for name in TENSORS})
     batch.tags[3, 0] = 1
     mix = Mixup(alpha=5.0).draw(batch)
     mixed, unlabelled = mix.batch(batch), torch.arange(4, 24, 6)
@@ -135,16 +140,16 @@ def test_interpolation_consistency_mixes_the_teachers_unmixed_scores(corpus, mon
     brain.set_training(True)
     batch, mix = batches[0], Mixup(alpha=5.0).draw(batches[0], unlabelled=True)
     monkeypatch.setattr(Mixup, "draw", lambda *_, **__: mix)
-    lesson = brain._prepare(batch)
-    torch.testing.assert_close(lesson.targets.frames, mix(brain.teacher(batch.wav).frames))
-    assert torch.equal(lesson.batch.wav, mix(batch.wav)) and lesson.consistency_weight == 17.5
+    prepared = brain.prepare_batch(batch)
+    torch.testing.assert_close(prepared.targets.frames, mix.apply(brain.teacher(batch.wav).frames))
+    assert torch.equal(prepared.wav, mix.apply(batch.wav)) and prepared.consistency_weight == 17.5
 
 
 def test_a_loss_that_is_not_finite_leaves_both_models_clean_and_then_stops(corpus):
     brain, batches = make_brain(corpus)
     brain.fit_batch(batches[0])
     both = torch.nn.ModuleDict(brain.models)
-    before, bad = snapshot(both), batches[1]._replace(wav=torch.full_like(batches[1].wav, math.nan))
+    before, bad = snapshot(both), replace(batches[1], wav=torch.full_like(batches[1].wav, math.nan))
     for _ in range(3):
         assert brain.fit_batch(bad).isnan()
     assert_same(snapshot(both), before)
@@ -158,14 +163,14 @@ def test_a_loss_that_is_not_finite_leaves_both_models_clean_and_then_stops(corpu
 def test_features_head_and_losses_stay_in_full_precision(corpus, kind):
     brain, batches = make_brain(corpus, *EXACT)
     brain.set_training(True)
-    exact, heard = loss_of(brain, batches[0]), brain.compute_features(batches[0].wav)
+    exact, features = loss_of(brain, batches[0]), brain.shared_features(PreparedBatch.of(batches[0]))
     inner = []
     brain.student.encoder.blocks[0].qkv.register_forward_hook(lambda module, inputs, output: inner.append(output.dtype))
     with torch.autocast("cpu", kind), torch.backends.mkldnn.flags(enabled=False):  # any processor can do this
         reduced, prediction = loss_of(brain, batches[0]), brain.student(batches[0].wav)
-        again = brain.compute_features(batches[0].wav)
+        again = brain.shared_features(PreparedBatch.of(batches[0]))
     assert set(inner) == {kind} and {reduced.dtype, prediction.logits.dtype, prediction.clips.dtype} == {torch.float32}
-    assert torch.equal(again.mel, heard.mel) and torch.equal(again.encoder_input, heard.encoder_input)
+    assert torch.equal(again.mel, features.mel) and torch.equal(again.encoder_input, features.encoder_input)
     assert reduced.item() == pytest.approx(exact.item(), rel=0.02)
 
 
@@ -214,9 +219,9 @@ def test_cached_tokens_are_mixed_with_the_labels_draw(corpus, tmp_path, monkeypa
     )
     mix = Mixup(alpha=5.0).draw(batches[0])
     monkeypatch.setattr(Mixup, "draw", lambda *_: mix)
-    lesson = brain._prepare(batches[0])
-    torch.testing.assert_close(lesson.tokens[2], mix(brain.student.encoder(batches[0].wav)), atol=1e-5, rtol=0)
-    assert torch.equal(lesson.batch.frames, mix(batches[0].frames))
+    prepared = brain.prepare_batch(batches[0])
+    torch.testing.assert_close(prepared.tokens[2], mix.apply(brain.student.encoder(batches[0].wav)), atol=1e-5, rtol=0)
+    assert torch.equal(prepared.frames, mix.apply(batches[0].frames))
 
 
 def test_a_stale_or_damaged_cache_is_never_used(corpus, tmp_path):

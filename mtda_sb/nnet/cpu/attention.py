@@ -1,12 +1,16 @@
 """Attention with BEATs' gated position bias, without keeping a [tokens, tokens] map per clip."""
 
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
+from torch.utils.checkpoint import checkpoint
 
 from mtda_sb.nnet.cpu import fast
+
+GPU_GROUP_VALUES = 2**25
 
 
 def _groups(q: Tensor, bias: Tensor) -> list[slice]:
@@ -15,9 +19,19 @@ def _groups(q: Tensor, bias: Tensor) -> list[slice]:
     return [slice(first, first + size) for first in range(0, len(q), size)]
 
 
+def _plain(q: Tensor, k: Tensor, v: Tensor, gate: Tensor, bias: Tensor) -> Tensor:
+    return F.scaled_dot_product_attention(q, k, v, attn_mask=(gate * bias).to(q.dtype))
+
+
+def in_groups(q: Tensor, k: Tensor, v: Tensor, gate: Tensor, bias: Tensor) -> Tensor:
+    """For a GPU. The gated bias exists for one group of clips at a time, and is made again in the backward pass."""
+    size = max(1, GPU_GROUP_VALUES // bias.numel())
+    attend = partial(checkpoint, _plain, use_reentrant=False, preserve_rng_state=False)
+    groups = zip(*(each.split(size) for each in (q, k, v, gate)), strict=True)
+    return torch.cat([attend(*group, bias) for group in groups])
+
+
 def _attend(q: Tensor, k: Tensor, v: Tensor, gate: Tensor, bias: Tensor) -> Tensor:
-    if q.device.type != "cpu" or not fast.applies(q):
-        return F.scaled_dot_product_attention(q, k, v, attn_mask=(gate * bias).to(q.dtype))
     out = q.new_empty(q.shape[0], q.shape[2], q.shape[1], q.shape[3]).transpose(1, 2)
     if q.shape[2] * k.shape[2] * q.shape[3] < fast.SMALLEST_PRODUCT:
         for clips in _groups(q, bias):
@@ -64,4 +78,8 @@ def gated_attention(q: Tensor, k: Tensor, v: Tensor, gate: Tensor, bias: Tensor)
 
     q, k, v: [batch, heads, tokens, size]; gate: [batch, heads, tokens, 1]; bias: [heads, tokens, tokens].
     """
-    return _Recomputed.apply(q, k, v, gate, bias) if fast.applies(q) else _attend(q, k, v, gate, bias)
+    if fast.applies(q):
+        return _Recomputed.apply(q, k, v, gate, bias)
+    if q.device.type == "cpu" or torch.compiler.is_compiling():
+        return _plain(q, k, v, gate, bias)
+    return in_groups(q, k, v, gate, bias)
