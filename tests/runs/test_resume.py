@@ -194,7 +194,8 @@ fit = MeanTeacherBrain.fit
 
 def fit_and_keep(brain, *arguments):
     fit(brain, *arguments)
-    kept = torch.nn.ModuleDict(brain.models).state_dict(), brain.sampler.batch(0), brain.modules["model"].find_unused_parameters
+    kept = torch.nn.ModuleDict(brain.models).state_dict(), brain.sampler.batch(0)
+    kept += (brain.modules["model"].find_unused_parameters,)
     torch.save(kept, f"{sys.argv[1]}/rank{os.environ['RANK']}.pt")
 
 MeanTeacherBrain.fit = fit_and_keep

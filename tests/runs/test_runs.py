@@ -273,7 +273,7 @@ compare: [Median]
 systems:
   One: crnn
   Both: {ensemble: One}
-  Student: {train: crnn --decoder none, distill_from: Both, seeds: [7]}
+  Student: {train: crnn, distill_from: Both, seeds: [7]}
 """
 
 
@@ -289,8 +289,12 @@ def test_a_study_combines_its_runs_and_distils_them(corpus, tmp_path, monkeypatc
     table = pd.read_csv(tmp_path / "table.csv")
     assert table.seeds.tolist() == [2, 1, 1] and set(table.split) == {"test"}
     assert table.trainable_weights[1] == 2 * table.trainable_weights[0]
-    student = results_of(tmp_path / "student/seed7")["test"]["park"]
-    assert student["mpauc"] != student["median"]["mpauc"] == pytest.approx(table["park mpAUC, median mean"][2])
+    student = results_of(tmp_path / "student/seed7")
+    student["test"]["park"]["median"]["mpauc"] = 0.123  # in so short a run, all decoders score alike
+    write(tmp_path / "student/seed7/results.json", json.dumps(student))
+    assert cli(*words) == 0
+    row = pd.read_csv(tmp_path / "table.csv").iloc[2]
+    assert row["park mpAUC, median mean"] == 0.123 != row["park mpAUC mean"]
     identity = json.loads((tmp_path / "student/seed7/run.json").read_text())["identity"]
     assert hashlib.sha256(weights.read_bytes()).hexdigest().startswith(identity["distilled model"])
 

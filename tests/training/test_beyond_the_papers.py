@@ -159,4 +159,4 @@ def test_a_run_distils_into_another_architecture_and_frame_rate(corpus, run, tmp
     words = ["--frame_seconds", 0.128, "--steps_per_epoch", 120, "--consistency_weight", 0, *muted]
     plain = train(corpus, tmp_path / "plain", *words, files=["crnn"])
     taught = train(corpus, tmp_path / "taught", *words, "--distill_from", run / "model", files=["crnn"])
-    assert taught["history"]    assert plain["test"]["home"]["psds1"] < 0.2 and taught["test"]["home"]["psds1"] > 0.5
+    assert plain["test"]["home"]["psds1"] < 0.2 and taught["test"]["home"]["psds1"] > 0.5
