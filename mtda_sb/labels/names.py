@@ -56,6 +56,9 @@ class NameIndex:
         self._by_ending: dict[tuple[str, ...], list[str]] = defaultdict(list)
         self._folders: set[str] = set()
         self._depth: dict[str, int] = {}
+
+    def _index_endings(self) -> None:
+        """On the first name that is not exact. Most large tables have none."""
         for name in self._exact:
             parts = _parts(name)
             self._depth[name] = len(parts)
@@ -83,6 +86,8 @@ class NameIndex:
         """
         if name in self._exact:
             return name
+        if not self._depth:
+            self._index_endings()
         parts = _parts(name)
         for depth in range(len(parts), 0, -1):
             found = self._by_ending.get(tuple(parts[:depth]), [])

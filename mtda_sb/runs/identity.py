@@ -82,14 +82,17 @@ def keys_to_keep(folder: Path, recipe: Recipe) -> list[str]:
     if not (folder / RUN_FILE).exists() or not has_begun(folder):
         return []
     record = read_record(folder)
-    earlier, shipped = migrations.later_recipe_keys(), Recipe.read("mtda").nodes
+    earlier = migrations.later_recipe_keys()
     younger = [key for key in earlier if key not in record["identity"]["setting"]]
     named = {key.partition(".")[0] for key in recipe.overrides}
-    return [
-        key
-        for key in record.get("kept_keys", []) + younger
-        if key not in named and _plain(recipe.nodes[key]) == _plain(shipped[key]) != _plain(earlier[key])
+    differing = [
+        key for key in record.get("kept_keys", []) + younger if _plain(recipe.nodes[key]) != _plain(earlier[key])
     ]
+    return [key for key in differing if key not in named and _plain(recipe.nodes[key]) == _shipped_value(key)]
+
+
+def _shipped_value(key: str) -> Any:
+    return _plain(Recipe.read("mtda").nodes[key])
 
 
 def changes(record: Mapping[str, Any], identity: Mapping[str, Any], corpus: Corpus) -> list[str]:

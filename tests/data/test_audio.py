@@ -75,7 +75,7 @@ def corpus_of(file, settings=""):
 
 def window_of(corpus, name, start, rate=RATE):
     dataset = WindowDataset(corpus, SimpleNamespace(sample_rate=rate, frames=10, frame_samples=rate // 10))
-    return dataset[[each.name for each in corpus.train[0].recordings].index(name), start].wav.numpy()
+    return dataset[[each.name for each in corpus.train[0].recordings].index(name), start]["wav"].numpy()
 
 
 @pytest.mark.parametrize("name", ODD_FILES)

@@ -228,9 +228,12 @@ def test_aliases_take_the_maximum_run_one_way_and_unmask_their_target(tmp_path):
     corpus = load_corpus(write(tmp_path / "corpus.yaml", text))
     hard, soft = (WindowDataset(corpus, CLOCK)[index, 0.0] for index in (0, 1))
     assert corpus.classes == ("Dog", "Speech", "children", "talking")
-    assert (hard.frames[0].tolist(), hard.class_mask.tolist()) == ([1, 1, 0, 0], [1, 1, 0, 0])
-    assert (soft.frames[0].tolist(), soft.class_mask.tolist()) == (pytest.approx([0, 0.9, 0.1, 0.9]), [0, 1, 1, 1])
-    assert hard.frame_mask.tolist() == [1] * 10 + [0] * 10 and not hard.wav[16000:].any()
+    assert (hard["frames"][0].tolist(), hard["class_mask"].tolist()) == ([1, 1, 0, 0], [1, 1, 0, 0])
+    assert (soft["frames"][0].tolist(), soft["class_mask"].tolist()) == (
+        pytest.approx([0, 0.9, 0.1, 0.9]),
+        [0, 1, 1, 1],
+    )
+    assert hard["frame_mask"].tolist() == [1] * 10 + [0] * 10 and not hard["wav"][16000:].any()
 
 
 @pytest.mark.parametrize("rate", [8000, 16000, 44100])
@@ -240,15 +243,15 @@ def test_a_window_holds_the_audio_of_its_labels(plain, rate):
     write_audio(plain.parent / "train/0.wav", np.stack([samples, samples], 1), rate)
     write(plain.parent / "train.tsv", HEADER + "0\t12\t13\tdog\n")
     window = WindowDataset(load_corpus(plain), CLOCK)[0, 11.5]
-    assert window.frames[:, 0].tolist() == pytest.approx([0] * 5 + [1] * 10 + [0] * 5, abs=1e-6)
-    np.testing.assert_allclose(window.wav[9000:23000], 0.5 * tone(440, 1)[1000:15000], atol=2e-3)
+    assert window["frames"][:, 0].tolist() == pytest.approx([0] * 5 + [1] * 10 + [0] * 5, abs=1e-6)
+    np.testing.assert_allclose(window["wav"][9000:23000], 0.5 * tone(440, 1)[1000:15000], atol=2e-3)
 
 
 def test_a_tag_counts_by_the_share_of_its_recording_in_the_window(corpus):
     loaded = load_corpus(corpus)
     window = WindowDataset(loaded, CLOCK)[len(loaded.train[0].recordings) + 2, 0.0]
-    assert window.timed == 0 and window.tags.any()
-    torch.testing.assert_close(window.tag_weight, window.class_mask * torch.where(window.tags > 0, 2 / 3, 1.0))
+    assert window["timed"] == 0 and window["tags"].any()
+    torch.testing.assert_close(window["tag_weight"], window["class_mask"] * torch.where(window["tags"] > 0, 2 / 3, 1.0))
 
 
 def test_batches_keep_their_quotas_and_cover_each_source_in_a_new_order(corpus):
@@ -280,5 +283,5 @@ def test_finch_gives_the_same_targets_as_audacity_and_raven_files(real_data, tmp
     for labels in (real_data / "finch/train.tsv", "audacity", "raven"):
         text = json.dumps({"train": {"finch": {"audio": str(real_data / "finch/train"), "labels": str(labels)}}})
         dataset = WindowDataset(load_corpus(write(tmp_path / "corpus.yaml", text), frame_seconds=0.008), clock)
-        targets.append(torch.stack([dataset[index, 0.0].frames for index in range(len(dataset))]))
+        targets.append(torch.stack([dataset[index, 0.0]["frames"] for index in range(len(dataset))]))
     assert targets[0].sum() > 1000 and torch.equal(targets[0], targets[1]) and torch.equal(targets[0], targets[2])

@@ -162,7 +162,9 @@ def test_unheard_audio_is_drawn_only_as_unlabelled_data(tmp_path):
     assert max(start for _, start in drawn(corpus, use_unlabelled=False)) <= 4
     assert 0.3 < np.mean([start >= 6 for _, start in drawn(corpus)]) <= 0.5
     window = training_batches(corpus, CLOCK, 1, 1).dataset[0, 5.0]
-    assert window.known[:, 0].tolist() == [1] * 10 + [0] * 10 and window.frame_mask.all() and window.consistency
+    assert (
+        window["known"][:, 0].tolist() == [1] * 10 + [0] * 10 and window["frame_mask"].all() and window["consistency"]
+    )
 
 
 def test_partly_labelled_recordings_train_and_score_as_whole_ones(tmp_path):
@@ -181,7 +183,7 @@ def test_one_long_recording_is_enough(tmp_path):
     for number, start in drawn(corpus):
         end = min(start + 2, corpus.train[0].recordings[number].end)
         assert all(end <= first - 0.999 or start >= last + 0.999 for first, last in blocks)
-    assert not dataset[0, corpus.train[0].recordings[0].end - 1].wav[16001:].any()
+    assert not dataset[0, corpus.train[0].recordings[0].end - 1]["wav"][16001:].any()
     assert train(file, tmp_path / "run", "--steps_per_epoch", 120, "--report")["valid"]["s"]["intersection_f1"] > 0.9
     scores = sorted(pd.read_csv(path, sep="\t").onset[0] for path in tmp_path.glob("run/scores/valid/s/*.tsv"))
     assert scores == pytest.approx([first for first, _ in blocks])  # in seconds of the recording
