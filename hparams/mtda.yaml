@@ -20,10 +20,12 @@ distill_from: null            # a model folder or ensemble whose scores on the t
 trust: false                  # let that model import code from other packages
 second_stage: null            # keys that change for a second run, which starts from the first
 
-# ---- Time
-sample_rate: 16000
+# ---- Time. The first three may be auto, to be chosen from the training data.
+sample_rate: 16000            # the audio is resampled to it; above native_sample_rate, the encoder hears it slowed down
 window_seconds: 10.0          # what the model hears at once; rounded up to whole frames
 frame_seconds: 0.064          # the resolution of the output; the STFT follows it
+native_sample_rate: 16000     # the encoder's own, from which auto starts
+lowest_sample_rate: 0         # the detector refuses audio below it; 0: from the events' band, if sample_rate is above native
 
 # ---- Sizes. The slots below refer to these, so a size overlay and a system overlay combine.
 encoder_layers: null          # null: as in the checkpoint; a smaller number keeps its first blocks
@@ -151,6 +153,7 @@ model: !new:mtda_sb.nnet.model.DualBranchSED
   sample_rate: !ref <sample_rate>
   window_seconds: !ref <window_seconds>
   frame_seconds: !ref <frame_seconds>
+  lowest_sample_rate: !ref <lowest_sample_rate>
   mel_bands: !ref <mel_bands>
   features: !ref <features>
   encoder: !ref <encoder>

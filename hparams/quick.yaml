@@ -1,28 +1,28 @@
-# Our best recipe for a CPU: a thin CNN and the first three blocks of frozen whisper-base, each with a head of its own.
-# It needs the whisper extra, and downloads 290 MB.
+# Our recipe for a CPU, for any sound: a thin CNN and three depths of a frozen AudioSet MobileNet, each with its own head.
 #
 #   python train.py hparams/quick.yaml --corpus my/corpus.yaml
 #
-# Put `crnn` after it for a detector without Whisper, which downloads nothing. docs/results.md has the measurements.
-base: [small.yaml, systems/short_run.yaml, systems/whisper.yaml, systems/late_fusion.yaml, systems/committee.yaml]
+# It downloads 4 MB. With `crnn` after it, it has no encoder and downloads nothing. docs/results.md has the measurements.
+base: [small.yaml, systems/short_run.yaml, systems/mobilenet.yaml, systems/late_fusion.yaml, systems/committee.yaml]
 output_folder: results/quick
 
-encoder: !name:mtda_sb.nnet.whisper.load_whisper
-  source: openai/whisper-base
-  layers: !ref <encoder_layers>
-encoder_layers: 3             # of 6; a fourth gained nothing on validation
-encoder_cache: !ref <output_folder>/encoder_cache   # 1.1 GB per hour of audio; the model does not need it
-window_seconds: 5.0
+sample_rate: auto
+frame_seconds: auto
+window_seconds: auto
 late_fusion_width: 128
 gru_width: 48
+cnn_width: 32
+cnn_votes: 0.5
 
-number_of_epochs: 2
-steps_per_epoch: 1200
-lr: 0.003
+number_of_epochs: 1
+steps_per_epoch: 700
+rare_class_share: 1.0
+lr: 0.006
 cnn_lr: 0.005
 opt_class: !name:mtda_sb.training.muon.Muon
   lr: !ref <lr>
   weight_decay: 0.3
 dropout: 0.2
+mixup: null
 spec_augment: !new:mtda_sb.training.augment.FrequencyWarp {probability: 1.0, least_share: 0.85}
 filter_augment: !new:mtda_sb.training.augment.FilterAugment

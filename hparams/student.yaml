@@ -1,7 +1,7 @@
-# A faster copy of a finished detector: quick.yaml on one block of whisper-tiny, taught by that detector's scores.
+# A faster copy of a finished detector: quick_whisper.yaml on one block of whisper-tiny, taught by its scores.
 #
 #   python train.py hparams/student.yaml --corpus my/corpus.yaml --distill_from results/quick/model
-base: quick.yaml
+base: quick_whisper.yaml
 output_folder: results/student
 
 encoder: !name:mtda_sb.nnet.whisper.load_whisper

@@ -57,6 +57,8 @@ NNET = "mtda_sb.nnet."
 # Keys that a complete recipe of an earlier release lacks, with the values that do what that release did.
 LATER_RECIPE_KEYS = """
 rare_class_share: 0.0
+native_sample_rate: 16000
+lowest_sample_rate: 0
 grad_accumulation_factor: 1
 optimizer_step_limit: null
 remove_vector_weight_decay: false

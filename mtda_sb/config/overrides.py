@@ -97,7 +97,7 @@ def _parse(old: yaml.Node | None, key: str, value: str) -> yaml.Node:
         try:
             return node_of(int(value) if re.fullmatch(r"[-+]?\d+", value) else float(value))
         except ValueError:
-            if not value.startswith(("!", "[")):
+            if value != "auto" and not value.startswith(("!", "[")):
                 raise UserError(f"--{key} is a number, not {value!r}.") from None
     if CALLABLE.match(kind) and re.match(r"\w+\.[\w.]+( |$)", value):
         value = f"{kind.partition(':')[0]}:{value}"

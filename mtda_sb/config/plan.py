@@ -15,7 +15,7 @@ class Plan(Settings):
 
     output_folder: str = setting(within=Range(bool, "a folder"), free=True)
     seed: int = setting(within=whole(0))
-    frame_seconds: float = setting(within=POSITIVE)
+    frame_seconds: Any = setting(within=POSITIVE | "auto")
     corpus: str | None = setting(None, free=True)
     dataset: str = setting("dcase2024", free=True)
     data_folder: str | None = setting(None, free=True)
@@ -57,13 +57,22 @@ class Experiment(Settings):
     train_logger: Any = setting(free=True)
 
 
+@dataclass(frozen=True, kw_only=True)
+class Timing(Settings):
+    """What `auto` may choose, and what it starts from. They count as part of the model."""
+
+    sample_rate: int | str = setting(within=COUNT | "auto", free=True)
+    frame_seconds: float | str = setting(within=POSITIVE | "auto", free=True)
+    window_seconds: float | str = setting(within=POSITIVE | "auto", free=True)
+    native_sample_rate: int = setting(within=COUNT, free=True)
+    lowest_sample_rate: int = setting(within=whole(0), free=True)
+
+
 @dataclass(frozen=True)
 class Sizes(Settings):
     """Keys that only other keys refer to. They are declared for their ranges."""
 
     number_of_epochs: int = setting(1, COUNT)
-    sample_rate: int = setting(1, COUNT)
-    window_seconds: float = setting(1, POSITIVE)
     mel_bands: int = setting(1, COUNT)
     cnn_width: int = setting(1, COUNT)
     cnn_bands: int = setting(1, COUNT)

@@ -12,7 +12,7 @@ import yaml
 from torch import nn
 
 from mtda_sb import migrations
-from mtda_sb.nnet.stock import WRAPPERS
+from mtda_sb.nnet.slots.stock import WRAPPERS
 from mtda_sb.utils.errors import UserError, suggest
 from mtda_sb.utils.files import MIB, read_text
 from mtda_sb.utils.plain_yaml import compose

@@ -19,7 +19,7 @@ from mtda_sb.decoding.decoder import Decoder
 from mtda_sb.inference import blueprint
 from mtda_sb.inference.blueprint import Blueprint, Overrides
 from mtda_sb.migrations import FORMAT_VERSION
-from mtda_sb.nnet.slots import with_all_arguments
+from mtda_sb.nnet.slots.filling import with_all_arguments
 from mtda_sb.utils.errors import UserError, first_few
 from mtda_sb.utils.files import new_folder, sha256
 from mtda_sb.utils.plain_yaml import Entry

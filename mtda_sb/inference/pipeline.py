@@ -45,7 +45,12 @@ class Piece(NamedTuple):
 class Track:
     """The state of one recording on its way through the pipeline."""
 
-    def __init__(self, clock: Clock, sample_rate: int) -> None:
+    def __init__(self, clock: Clock, sample_rate: int, name: str = "The audio") -> None:
+        if sample_rate < (lowest := getattr(clock, "lowest_sample_rate", 0)):
+            raise UserError(
+                f"{name} has a sample rate of {sample_rate} Hz, and this model's events begin at {lowest // 2} Hz. "
+                f"It needs recordings made at over {lowest} Hz."
+            )
         self._resampler = Resampler(sample_rate, clock.sample_rate)
         self._windower = Windower(clock.frames, clock.frame_samples)
         self.stitcher = Stitcher(clock.frames, self._windower.hop)
@@ -155,7 +160,7 @@ class Pipeline:
     def _entries(self, name: str, audio: Audio) -> Iterator[Entry]:
         try:
             with self._opened(audio) as (sample_rate, blocks):
-                track = Track(self.clock, sample_rate)
+                track = Track(self.clock, sample_rate, name)
                 yield from (Entry(name, track, window) for block in blocks for window in track.cut(block))
             yield from (Entry(name, track, window) for window in track.cut(np.zeros(0, np.float32), last=True))
             yield Entry(name, track if track.windows else UserError(f"{name} holds no audio to score."))

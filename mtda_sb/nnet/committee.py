@@ -12,20 +12,20 @@ from mtda_sb.nnet.encoder import TokenGrid
 from mtda_sb.nnet.fusion import LateFusion
 from mtda_sb.nnet.head import BiGRUHead, Prediction
 from mtda_sb.nnet.layers import Dropout
-from mtda_sb.nnet.slots import Factory, fill
-from mtda_sb.nnet.stock import fitted
+from mtda_sb.nnet.slots.filling import Factory, fill
+from mtda_sb.nnet.slots.stock import fitted
 
 
 class EveryBlock(LateFusion):
     """Sets the CNN's output and that of every encoder block side by side at the frame rate, and mixes nothing."""
 
     def __init__(
-        self, cnn_size: int, width: int, blocks: int, grid: TokenGrid | None, frames: int, frame_seconds: float
+        self, cnn_size: int, widths: Sequence[int], grid: TokenGrid | None, frames: int, frame_seconds: float
     ) -> None:
-        super().__init__(cnn_size, width, grid, frames, frame_seconds, dropout=0.0, mask_seconds=0.0)
+        super().__init__(cnn_size, sum(widths), grid, frames, frame_seconds, dropout=0.0, mask_seconds=0.0)
         self.project = nn.Identity()
-        self.taps = list(range(1, blocks + 1))
-        self.streams = [size for size in (cnn_size, *[width] * blocks) if size]
+        self.taps = list(range(1, len(widths) + 1))
+        self.streams = [size for size in (cnn_size, *widths) if size]
         self.size = sum(self.streams)
 
 

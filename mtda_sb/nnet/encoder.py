@@ -1,4 +1,4 @@
-"""What the encoder slot expects of a transformer."""
+"""What the encoder slot expects."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -21,16 +21,17 @@ class TokenGrid:
 
 
 class Encoder(nn.Module):
-    """A transformer that can be run one block at a time.
+    """A network that can be run one block at a time.
 
     Each of `blocks` is called as `block(tokens, context, adapter)` on [batch, tokens, width]; `adapter` is
     an `Adapter` or None. An encoder that was loaded from a file sets `settings` to the arguments that build
     it again, so that the model folder does not need that file.
     """
 
-    width: int
+    width: int  # of the last block's tokens
+    widths: list[int] | None = None  # if they differ: of the embedding's tokens, and of each block's
     blocks: nn.ModuleList
-    sample_rate: int | None = None  # None for any rate
+    sample_rate: int | None = None  # that its grid assumes; None if it follows the model's
     settings: dict[str, Any] | None = None
 
     def grid(self, samples: int) -> TokenGrid:

@@ -109,3 +109,29 @@ class KaldiFilterBank(nn.Module):
         frames = wav.sub(wav.roll(1, 1), alpha=0.97).unfold(1, self.LENGTH, self.HOP).sub(means, alpha=1 - 0.97)
         energies = fast.linear(magnitudes(frames * self.window, 512).square(), self.filters)
         return (energies.clamp_min(torch.finfo(torch.float32).eps).log() - 15.41663) / (2 * 6.55582)
+
+
+class PreEmphasisedMel(nn.Module):
+    """The MobileNets' input: 128 log energies, centred on every `hop`-th sample. The default hop is their own."""
+
+    BANDS = 128
+    window: Tensor
+    filters: Tensor
+
+    def __init__(self, frame_wise: bool = False, hop: int | None = None) -> None:
+        super().__init__()
+        rate, top = (16000, 7000.0) if frame_wise else (32000, 15000.0)
+        self.frame_wise, self.hop, self.n_fft = frame_wise, hop or rate // 100, rate * 32 // 1000
+        filters, _ = get_mel_banks(self.BANDS, self.n_fft, rate, 0.0, top, 100.0, -500.0, 1.0)
+        self.register_buffer("window", torch.hann_window(rate // 40, periodic=False), persistent=False)
+        self.register_buffer("filters", F.pad(filters, (0, 1)), persistent=False)
+
+    def forward(self, wav: Tensor) -> Tensor:
+        return clip_by_clip(self._transform, wav)
+
+    def _transform(self, wav: Tensor) -> Tensor:
+        half = len(self.window) // 2
+        emphasised = F.pad(wav[:, None, 1:].sub(wav[:, None, :-1], alpha=0.97), (half, half), mode="reflect")[:, 0]
+        frames = emphasised.unfold(1, len(self.window), self.hop) * self.window
+        energies = fast.linear(magnitudes(frames, self.n_fft).square(), self.filters)
+        return ((energies.clamp_min(1e-7) if self.frame_wise else energies + 1e-5).log() + 4.5) / 5

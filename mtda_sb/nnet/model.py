@@ -18,8 +18,8 @@ from mtda_sb.nnet.features import LogMel
 from mtda_sb.nnet.fusion import LateFusion
 from mtda_sb.nnet.head import BiGRUHead, Prediction
 from mtda_sb.nnet.layers import full_precision
-from mtda_sb.nnet.slots import NEEDS, Factory, fill
-from mtda_sb.nnet.stock import fitted
+from mtda_sb.nnet.slots.filling import NEEDS, Factory, fill
+from mtda_sb.nnet.slots.stock import fitted
 
 MAX_WINDOW_SECONDS, MAX_WINDOW_FRAMES, MAX_SAMPLE_RATE = 60, 10_000, 1_000_000
 
@@ -83,7 +83,8 @@ class DualBranchSED(nn.Module):
     Each slot is a factory, such as a class or a `functools.partial`, and is given the sizes that its
     signature names (docs/extending.md). The model takes windows of `window_samples`, which is
     `window_seconds` rounded up to whole frames. `meetings` is a list of (encoder block, CNN block) pairs,
-    counted from 1, or the number of pairs to spread evenly.
+    counted from 1, or the number of pairs to spread evenly. An encoder that was made for a lower rate than
+    `sample_rate` hears the audio slowed down. Every time here is in seconds of the recording all the same.
 
     >>> from mtda_sb.nnet.cnn import ThinCNN
     >>> model = DualBranchSED(class_count=3, window_seconds=1.28, cnn=ThinCNN)
@@ -115,12 +116,16 @@ class DualBranchSED(nn.Module):
         late_fusion: Factory = LateFusion,
         head: Factory = BiGRUHead,
         train_encoder: bool = False,
+        lowest_sample_rate: int = 0,
     ) -> None:
         super().__init__()
+        self.lowest_sample_rate = lowest_sample_rate
         self.cnn: CNN | None = _fill("cnn", cnn, bands=mel_bands) if cnn else None
         time_pool = math.prod(pool[0] for pool in self.cnn.pools) if self.cnn else 1
         self._set_clock(sample_rate, window_seconds, frame_seconds, time_pool)
-        self.encoder: Encoder | None = _fill("encoder", encoder, sample_rate=sample_rate) if encoder else None
+        self.encoder: Encoder | None = None
+        if encoder:
+            self.encoder = _fill("encoder", encoder, sample_rate=sample_rate, frame_samples=self.frame_samples)
         self.train_encoder, self.checkpoint_activations = train_encoder, False
         self.adapters, self.fusions = nn.ModuleList(), nn.ModuleList()
         self.meetings: list[tuple[int, int]] = []
@@ -139,28 +144,29 @@ class DualBranchSED(nn.Module):
                 raise ValueError(f"the CNN's pools leave nothing of {bands[0]} mel bands; use more bands")
             self.cnn.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
-        self.grid, width = None, 0
+        self.grid, widths = None, [0]  # by depth
         if self.encoder is not None:
-            self.grid, width = self.encoder.grid(self.window_samples), self.encoder.width
-            if self.encoder.sample_rate not in (None, sample_rate):
-                raise ValueError(f"this encoder needs a sample_rate of {self.encoder.sample_rate}")
+            widths = getattr(self.encoder, "widths", None) or [self.encoder.width] * (len(self.encoder.blocks) + 1)
+            grid, pace = self.encoder.grid(self.window_samples), (self.encoder.sample_rate or sample_rate) / sample_rate
+            self.grid = replace(grid, start=grid.start * pace, step=grid.step * pace)
             if self.grid.steps < 1:
                 raise ValueError(f"window_seconds {window_seconds} is shorter than one encoder token")
             self.encoder.requires_grad_(train_encoder)
-            for _ in self.encoder.blocks if adapter else ():
+            for width in widths[1:] if adapter else ():
                 module = _fill("adapter", adapter, width=width, bands=self.grid.bands)  # type: ignore[arg-type]
                 self.adapters.append(module if isinstance(module, Adapter) else Parallel(module))
             if fusion and self.cnn is not None:
                 self.meetings = _meetings(meetings, len(self.encoder.blocks), len(self.cnn.blocks))
-                for index, (_, block) in enumerate(self.meetings, 1):
-                    sizes = {"width": width, "channels": self.cnn.channels[block - 1], "bands": bands[block]}
+                for index, (depth, block) in enumerate(self.meetings, 1):
+                    sizes = {"width": widths[depth], "channels": self.cnn.channels[block - 1], "bands": bands[block]}
                     frames = self.frames * time_pool // math.prod(pool[0] for pool in self.cnn.pools[:block])
                     place = {"grid": self.grid, "frames": frames, "window_seconds": self.window_seconds}
                     self.fusions.append(_fill("fusion", fusion, **sizes, **place, last=index == len(self.meetings)))
 
         depth = 0 if self.encoder is None else len(self.encoder.blocks)
         clock = {"grid": self.grid, "frames": self.frames, "frame_seconds": frame_seconds}
-        self.late_fusion = _fill("late_fusion", late_fusion, cnn_size=cnn_size, width=width, blocks=depth, **clock)
+        tokens = {"width": widths[-1], "widths": widths[1:], "blocks": depth}
+        self.late_fusion = _fill("late_fusion", late_fusion, cnn_size=cnn_size, **tokens, **clock)
         # The depths whose tokens late fusion takes, side by side.
         self.taps = getattr(self.late_fusion, "taps", None) or [depth]
         streams = getattr(self.late_fusion, "streams", [self.late_fusion.size])

@@ -5,7 +5,7 @@ from typing import Any
 
 from mtda_sb.config import run_options
 from mtda_sb.config.overrides import check_recipe
-from mtda_sb.config.plan import Experiment, Plan, Sizes
+from mtda_sb.config.plan import Experiment, Plan, Sizes, Timing
 from mtda_sb.config.recipe import Recipe
 from mtda_sb.config.stages import stages
 from mtda_sb.evaluation.tuning import check_family
@@ -13,7 +13,7 @@ from mtda_sb.training.brain import MeanTeacherBrain
 from mtda_sb.training.settings import StepSettings
 from mtda_sb.utils.errors import UserError
 
-DECLARED = (Plan, StepSettings, Experiment)
+DECLARED = (Plan, Timing, StepSettings, Experiment)
 
 
 def _load_present(recipe: Recipe, keys: Iterable[str]) -> dict[str, Any]:
@@ -50,6 +50,7 @@ def checked_stages(recipe: Recipe) -> list[Recipe]:
     checked = stages(recipe)
     for stage in checked:
         Sizes.pick(_load_present(stage, Sizes.names()))
+        Timing.pick(stage.load(Timing.names()))
         check_family(plan_of(stage).decoder)
         options = given_run_options(stage)
         declared = [name for settings in DECLARED for name in settings.names()]

@@ -20,11 +20,11 @@ from speechbrain.utils.distributed import (
 
 from mtda_sb.config import run_options
 from mtda_sb.config.datasets import locate_corpus
-from mtda_sb.config.plan import Experiment
+from mtda_sb.config.plan import Experiment, Timing
 from mtda_sb.config.recipe import Recipe
-from mtda_sb.config.run_recipe import RECIPE_FILE
+from mtda_sb.config.run_recipe import RECIPE_FILE, RUN_FILE
 from mtda_sb.config.stages import as_it_runs, stages
-from mtda_sb.data.checks import load_corpus
+from mtda_sb.data.checks import FRAME_CHOICES, load_corpus
 from mtda_sb.data.corpus import Corpus, has_fingerprint
 from mtda_sb.data.splits import identities
 from mtda_sb.data.windows import WindowDataset
@@ -33,9 +33,18 @@ from mtda_sb.inference.model_folder import blueprint_of
 from mtda_sb.migrations import later_recipe_keys
 from mtda_sb.nnet.model import DualBranchSED
 from mtda_sb.runs import trial
+from mtda_sb.runs.auto_settings import choose_settings
 from mtda_sb.runs.distillation import soft_targets
 from mtda_sb.runs.finish import Trained, finish, store_first_model
-from mtda_sb.runs.folder import REPORT_FILE, claim, earlier_results, has_begun, refuse_foreign_files, register
+from mtda_sb.runs.folder import (
+    REPORT_FILE,
+    claim,
+    earlier_results,
+    has_begun,
+    read_record,
+    refuse_foreign_files,
+    register,
+)
 from mtda_sb.runs.identity import changes, identity_of, keys_to_keep
 from mtda_sb.runs.keys import checked_stages, given_run_options, plan_of
 from mtda_sb.runs.provenance import TRAINED_ON_FILE, inherited_audio, record_training_audio
@@ -64,7 +73,8 @@ def train(recipe: Recipe) -> Outcome:
         ddp_init_group(options)
     plan = plan_of(last)
     path, root = run_on_main(locate_corpus, [plan.corpus, plan.dataset, plan.data_folder, plan.sounds_folder])
-    corpus = run_on_main(load_corpus, [path, root, plan.frame_seconds, plan.allow_incomplete_test or plan.skip_test])
+    frame_seconds = FRAME_CHOICES[-1] if plan.frame_seconds == "auto" else plan.frame_seconds
+    corpus = run_on_main(load_corpus, [path, root, frame_seconds, plan.allow_incomplete_test or plan.skip_test])
     if options["debug"]:
         corpus = trial.shortened(corpus, options["debug_batches"])
     with trial.folder_for(plan.folder, options) as folder:
@@ -99,6 +109,20 @@ def _run_stages(recipe: Recipe, corpus: Corpus, root: Path) -> dict[str, Any]:
     return results
 
 
+def automatic_settings(folder: Path, recipe: Recipe, corpus: Corpus) -> dict[str, Any]:
+    """The `values` that follow from the corpus, and their `reason`. A run that has begun keeps its own."""
+    given = recipe.load(Timing.names())
+    if has_begun(folder) and (folder / RUN_FILE).exists():
+        stored = read_record(folder).get("automatic", {"values": {}, "reason": ""})
+        values = {key: value for key, value in stored["values"].items() if given[key] in ("auto", 0, value)}
+        if "auto" not in (given | values).values():
+            return stored | {"values": values}
+    values, reason = choose_settings(corpus, given)
+    if reason:
+        logger.info(reason)
+    return {"values": values, "reason": reason}
+
+
 def build_model(recipe: Recipe, seed: int) -> DualBranchSED:
     """The first weights depend on the seed alone, whatever else the recipe builds."""
     node = recipe.nodes["model"]
@@ -126,7 +150,8 @@ class Run:
         self.folder, self.corpus = plan_of(recipe).folder, corpus
         self.kept = run_on_main(keys_to_keep, [self.folder, recipe])
         kept_values = {key: later_recipe_keys()[key] for key in self.kept}
-        self.recipe = recipe.replaced(class_count=len(corpus.classes), **kept_values)
+        self.automatic = run_on_main(automatic_settings, [self.folder, recipe, corpus])
+        self.recipe = recipe.replaced(class_count=len(corpus.classes), **kept_values, **self.automatic["values"])
         self.plan = plan = plan_of(self.recipe)
         self.options = run_options.resolve(given_run_options(self.recipe))
         self.network = build_model(self.recipe, plan.seed)
@@ -143,7 +168,7 @@ class Run:
         inherited = inherited_audio(plan.earlier_models, corpus, plan.skip_test)
         identity = identity_of(self.recipe, plan, self.blueprint, self.network, corpus)
         places = {"corpus": corpus.path, "data_folder": root, "working_folder": Path()}
-        record = {"identity": identity, "kept_keys": self.kept}
+        record = {"identity": identity, "kept_keys": self.kept, "automatic": self.automatic}
         record |= {key: str(path.resolve()) for key, path in places.items()}
         register(self.folder, record, partial(changes, identity=identity, corpus=corpus))
         if not has_begun(self.folder):
@@ -215,7 +240,7 @@ class Run:
         return brain
 
     def _save_recipes(self) -> None:
-        own = {key: self.recipe.nodes[key] for key in ("class_count", *self.kept)}
+        own = {key: self.recipe.nodes[key] for key in ("class_count", *self.kept, *self.automatic["values"])}
         for folder, recipe in self.recipes.items():
             saved = recipe.replaced(**own)
             write_text(folder / RECIPE_FILE, saved.text(saved.nodes.keys() - set(run_options.FOR_ONE_COMMAND)))
@@ -247,6 +272,7 @@ class Run:
             logger.info("Validation chose the %s of epoch %d.", chosen["model"], chosen["epoch"])
         facts = {
             "chosen": chosen,
+            "automatic": self.automatic,
             "seed": plan.seed,
             "steps": brain.optimizer_step,
             "weights": weights,

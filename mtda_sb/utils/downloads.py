@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from mtda_sb.utils.errors import UserError
-from mtda_sb.utils.files import sha256
+from mtda_sb.utils.files import cache_folder, sha256
 
 logger = logging.getLogger(__name__)
 BEATS_REPOSITORY = "lpepino/beats_ckpts"
@@ -18,6 +18,12 @@ BEATS_SHA256 = "d43cbfad4d7b56381c061d7a24774f908d4d94c72961f6eb1d9090ff18cd8d34
 BEATS_ELSEWHERE = (
     f"Get {BEATS_FILE} from https://github.com/microsoft/unilm/tree/master/beats, "
     "and pass it with --beats_checkpoint FILE."
+)
+MOBILENET_URL = "https://github.com/fschmid56/EfficientAT/releases/download/v0.0.1/mn04_as_mAP_432.pt"
+MOBILENET_SHA256 = "899a8c6217063f6941793102a2780b3dd788ab11fce468d9cf5f0577c453321c"
+MOBILENET_ELSEWHERE = (
+    f"Get {MOBILENET_URL}, and pass it with --encoder_checkpoint FILE. "
+    "The recipes `quick crnn` and `small` download nothing."
 )
 
 
@@ -44,6 +50,19 @@ def fetch_beats(folder: Path | None = None) -> Path:
     if sha256(path) != BEATS_SHA256:
         raise UserError(f"{path} does not have the SHA-256 of the released BEATs. Delete it. {BEATS_ELSEWHERE}")
     return path
+
+
+def fetch_mobilenet() -> Path:
+    """The authors' release of `mn04_as`, in our cache. It is fetched only if no file there has its SHA-256."""
+    import pooch
+
+    pooch.get_logger().setLevel(logging.WARNING)
+    name, downloader = MOBILENET_URL.rpartition("/")[2], pooch.HTTPDownloader(timeout=30)
+    try:
+        return Path(pooch.retrieve(MOBILENET_URL, MOBILENET_SHA256, name, cache_folder(), downloader=downloader))
+    except (OSError, ValueError) as error:
+        fault = "it has another SHA-256 than the release" if type(error) is ValueError else type(error).__name__
+        raise UserError(f"Cannot download the encoder ({fault}). {MOBILENET_ELSEWHERE}") from None
 
 
 def download(resources: Sequence[Resource], folder: Path) -> None:

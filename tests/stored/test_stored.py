@@ -96,7 +96,7 @@ def test_a_changed_default_changes_no_stored_model(run, monkeypatch):
 
 @pytest.mark.parametrize("model", [*sorted(V1.glob("models/*")), V1 / "finished/model"], ids=lambda path: path.name)
 def test_the_migrations_leave_no_argument_to_a_default(model):
-    from mtda_sb.nnet.slots import with_all_arguments
+    from mtda_sb.nnet.slots.filling import with_all_arguments
 
     whole = load_model(model).blueprint
     for blueprint in whole.keywords.get("members", [whole]):

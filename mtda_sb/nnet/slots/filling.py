@@ -12,11 +12,11 @@ Factory = Callable[..., Any]
 # What each slot is offered. A factory takes those that its signature names, and the rest of its arguments are its own.
 OFFERED = {
     "features": ("sample_rate", "hop", "bands"),
-    "encoder": ("sample_rate",),
+    "encoder": ("sample_rate", "frame_samples"),
     "adapter": ("width", "bands"),
     "cnn": ("bands",),
     "fusion": ("width", "channels", "bands", "frames", "grid", "window_seconds", "last"),
-    "late_fusion": ("cnn_size", "width", "blocks", "grid", "frames", "frame_seconds"),
+    "late_fusion": ("cnn_size", "width", "widths", "blocks", "grid", "frames", "frame_seconds"),
     "head": ("size", "streams", "class_count"),
     "member": ("size", "class_count"),
 }

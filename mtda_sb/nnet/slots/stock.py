@@ -10,7 +10,7 @@ from torch.nn import functional as F
 from mtda_sb.nnet.adapters import Adapter
 from mtda_sb.nnet.features import scale_to_own_range
 from mtda_sb.nnet.head import PoolingHead
-from mtda_sb.nnet.slots import Factory, refuse_fixed
+from mtda_sb.nnet.slots.filling import Factory, refuse_fixed
 
 
 class StockFeatures(nn.Module):
