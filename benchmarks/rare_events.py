@@ -14,7 +14,7 @@ from mtda_sb.cli.main import main
 CALLS = ("dog", "rooster", "sneez")
 BACKGROUNDS = ("rain", "waves", "fire", "helicopter", "chainsaw")
 SCENES = "--seconds 300 --events 0 2 --snr 0 18 --train 60 --valid 20 --test 30"
-TRAINING = "quick crnn --number_of_epochs 1 --steps_per_epoch 800 --decoder adaptive_median --report false"
+TRAINING = "quick_whisper crnn --number_of_epochs 1 --steps_per_epoch 800 --decoder adaptive_median --report false"
 FIGURES = ("psds1", "intersection_f1", "recall", "false_alarms_per_hour")
 
 

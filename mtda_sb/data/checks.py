@@ -96,7 +96,8 @@ def _check_frame_rate(corpus: Corpus, frame_seconds: float) -> None:
         hopeless = max(typical.values()) < frame_seconds / 2
         (corpus.findings.problems if hopeless else corpus.findings.warnings).append(
             f"Typical events ({examples}) are too short for frames of {frame_seconds * 1000:g} ms"
-            f"{', and give no positive frame' if hopeless else ''}. Use --frame_seconds {suited}."
+            f"{', and give no positive frame' if hopeless else ''}. Use --frame_seconds {suited}, or the "
+            "recipe quick, which chooses it."
         )
 
 

@@ -42,7 +42,7 @@ The checkpoint, the decoders and the thresholds were chosen on the validation so
 ## Limits
 
 - It knows only these classes, from the recording conditions of its training data.
-- Audio is mixed to mono at {rate} Hz. Sound above {nyquist} Hz is not heard.
+- Audio is mixed to mono at {rate} Hz. Sound above {nyquist} Hz is not heard.{lowest}
 - Times are multiples of {frame:g} s, and the model hears {window:g} s at a time.
 - A confidence ranks events within a class. It is not a calibrated probability.
 - The licences of the training data and of any pretrained encoder apply to these weights.
@@ -67,6 +67,7 @@ def model_card(model: StoredModel, results: Mapping[str, Any]) -> str:
         scores=markdown_table(*summary_rows(results)) if "valid" in results else "Not measured yet.",
         rate=network.sample_rate,
         nyquist=network.sample_rate // 2,
+        lowest=f" Audio at under {network.lowest_sample_rate} Hz is refused." if network.lowest_sample_rate else "",
         frame=decoder.frame_seconds,
         window=network.window_samples / network.sample_rate,
     )

@@ -14,6 +14,7 @@ from mtda_sb.labels.rows import RowReader
 from mtda_sb.labels.tables import Table
 from mtda_sb.labels.textgrid import read_textgrid
 from mtda_sb.labels.workbook import read_workbook
+from mtda_sb.utils.allocator import without_garbage_collection
 from mtda_sb.utils.errors import UserError
 from mtda_sb.utils.files import visible_files
 
@@ -22,6 +23,7 @@ EDITORS_SUFFIXES = (".textgrid", ".xlsx")  # beside a text file of the same name
 CONVERTERS = {".jams": read_jams, ".json": read_recordings, ".xlsx": read_workbook}
 
 
+@without_garbage_collection()
 def read_labels(path: Path, settings: ReadingSettings | None = None, recordings: Iterable[str] = ()) -> Labels:
     """Read a label file, or every label file under a folder. Faults are collected in `problems`.
 

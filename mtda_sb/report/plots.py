@@ -62,7 +62,7 @@ def _draw_spectrogram(axes: Axes, file: AudioFile, start: float, end: float) -> 
         samples = read_samples(file, layout, int(group[0]), count)
         parts.append(np.pad(samples, (0, count - len(samples)))[(group - group[0])[:, None] + np.arange(size)])
     frames = np.concatenate(parts)
-    top = min(TOP_HERTZ, rate / 2)
+    top = rate / 2 if rate > 48000 else min(TOP_HERTZ, rate / 2)  # a faster recorder is meant for ultrasound
     spectrum = np.abs(np.fft.rfft(frames * np.hanning(size)))[:, : round(top / rate * size) + 1]
     decibels = 20 * np.log10(spectrum.T + 1e-6)
     extent = (start, end, 0, top / 1000)

@@ -151,4 +151,6 @@ def _explained(
         facts.append(f"typically last {min(typical):.0f} to {max(typical):.0f} ms")
     settings = ", ".join(f"{key} {value:g}" for key, value in chosen.items())
     reason = f"The events {' and '.join(facts)}" if facts else "The labels show no band and no length"
-    return f"{reason}, so: {settings}." + (f" The encoder hears them {expansion:g} times slower." if expansion > 1 else "")
+    return f"{reason}, so: {settings}." + (
+        f" The encoder hears them {expansion:g} times slower." if expansion > 1 else ""
+    )

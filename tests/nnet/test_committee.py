@@ -84,7 +84,7 @@ def test_either_branch_can_be_left_out(whisper, missing, members):
 
 def test_a_committee_runs_in_onnx(corpus, whisper, tmp_path):
     words = ["--encoder.source", whisper, "--encoder_layers", 2, "--number_of_epochs", 1, "--steps_per_epoch", 2]
-    train(corpus, tmp_path / "run", *words, "--skip_test", files=["quick"])
+    train(corpus, tmp_path / "run", *words, "--skip_test", files=["quick_whisper"])
     assert cli("export", tmp_path / "run", "--output", tmp_path / "model.onnx") == 0
     model = SoundEventDetector.from_hparams(tmp_path / "run/model").mods.model
     wav = 0.1 * torch.randn(3, model.window_samples)

@@ -8,7 +8,7 @@ import sys
 
 import pandas as pd
 import pytest
-from helpers import ROOT, TINY, cli, write, write_random_whisper
+from helpers import ROOT, TINY, cli, write
 
 from mtda_sb.config.recipe import find_file
 
@@ -57,8 +57,7 @@ def test_from_audacity_labels_to_a_detector(elsewhere, corpus):
         text = "".join(f"{row.onset}\t{row.offset}\t{row.event_label}\r\n" for row in rows.dropna().itertuples())
         write(elsewhere / "garden/labels" / name.replace(".wav", ".txt"), text)
     write(elsewhere / "garden/corpus.yaml", blocks("own-data.md", "yaml")[0])
-    whisper = write_random_whisper(elsewhere / "whisper")
-    assert list(run_commands("own-data.md", "--encoder.source", whisper)) == [0, 0, 0]
+    assert list(run_commands("own-data.md", "--encoder_checkpoint", "null")) == [0, 0, 0]
     assert len(list(elsewhere.glob("found/*.txt"))) == 30
 
 

@@ -110,7 +110,9 @@ def test_every_recipe_trains_exports_and_detects(corpus, tmp_path, file):
     ]
     frozen = [] if file.stem in ("small", "demo", "beats_strategy1") else ["--train_encoder", "false"]
     frozen = frozen if file.stem not in ("atst_sed", "beats_strategy2", "mtda_plus") else []
-    if file.stem in ("whisper", "quick", "student"):
+    if file.stem in ("mobilenet", "quick"):
+        words += ["--encoder_checkpoint", "null"]
+    if file.stem in ("whisper", "quick_whisper", "student"):
         words += ["--encoder.source", write_random_whisper(tmp_path / "whisper")]
     assert cli("train", *words, *frozen) == 0
     assert results_of(tmp_path)["steps"] == 1
