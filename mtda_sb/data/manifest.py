@@ -19,6 +19,7 @@ from mtda_sb.utils.files import read_json
 
 FIELDS = ("id", "wav", "start", "stop", "label", "events")
 DATA_ROOT = re.compile(r"^(\$(data_root|data_folder)|\$?\{(data_root|data_folder)\})[/\\]*")
+GROUPED = re.compile(r"\d{1,3}([,.]\d{3})+")
 SHORTEST_SEGMENT = 0.01  # seconds
 ENDS_WITHIN = 0.05  # seconds that a segment may outlast its file by
 
@@ -68,7 +69,7 @@ def read_manifest(spec: SourceSpec) -> Manifest:
     labels, is_json = manifest.labels, spec.manifest.suffix.lower() == ".json"
     given: set[str] = set()
     try:
-        for line, entry in _json_entries(spec.manifest) if is_json else _csv_entries(spec.manifest, labels.problems):
+        for line, entry in _json_entries(spec.manifest) if is_json else _csv_entries(spec, labels.problems):
             where = f"{spec.manifest}, {entry['id']}" if is_json else f"{spec.manifest}, line {line}"
             name = re.sub(r"^\.|[/\\\0]", "_", str(entry.get("id", "")))  # it becomes the name of a score file
             if not name or not entry.get("wav"):
@@ -101,7 +102,7 @@ def _add(manifest: Manifest, spec: SourceSpec, name: str, entry: Mapping[str, An
         path = spec.audio / Path(DATA_ROOT.sub("", place["file"])).expanduser()
         start, stop = float(place.get("start") or 0), float(place.get("stop") or 0)
         tags, events = entry.get("label"), entry.get("events") or []
-        annotation.tags = [str(tag) for tag in (tags if isinstance(tags, list) else [tags]) if tag not in (None, "")]
+        annotation.tags = list(filter(None, map(_text, tags if isinstance(tags, list) else [tags])))
         if isinstance(tags, list):
             manifest.labels.whole_tags.update(annotation.tags)
         for event in json.loads(events) if isinstance(events, str) else events:
@@ -122,11 +123,15 @@ def _add(manifest: Manifest, spec: SourceSpec, name: str, entry: Mapping[str, An
         manifest.segments[name] = Segment(start, stop or None, unit, where)
 
 
+def _text(label: Any) -> str:
+    return "" if label is None else str(label).strip()
+
+
 def _event(written: Any) -> Event:
     if isinstance(written, list):
         written = dict(zip(Event._fields, written, strict=False))
     label = written["label"] if "label" in written else written["event_label"]
-    return Event(float(written["onset"]), float(written["offset"]), str(label), float(written.get("confidence", 1)))
+    return Event(float(written["onset"]), float(written["offset"]), _text(label), float(written.get("confidence", 1)))
 
 
 def _json_entries(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
@@ -139,8 +144,9 @@ def _json_entries(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
         yield number, own | {"id": key}
 
 
-def _csv_entries(path: Path, problems: list[str]) -> Iterator[tuple[int, dict[str, Any]]]:
-    table = Table(path)
+def _csv_entries(spec: SourceSpec, problems: list[str]) -> Iterator[tuple[int, dict[str, Any]]]:
+    assert spec.manifest is not None
+    path, table = spec.manifest, Table(spec.manifest)
     table.find_header(lambda title: column_key(title) in FIELDS)
     columns = {name: column for name in FIELDS if (column := table.column([name])) is not None}
     if not {"id", "wav"} <= columns.keys():
@@ -148,7 +154,12 @@ def _csv_entries(path: Path, problems: list[str]) -> Iterator[tuple[int, dict[st
     _refuse_event_rows(path, list(map(column_key, table.header)))
     for line, cells in table.rows(problems):
         entry: dict[str, Any] = {name: cells[column] for name, column in columns.items()}
-        yield line, entry | {end: table.number(entry[end], line, end) for end in ("start", "stop") if entry.get(end)}
+        for end in filter(entry.get, ("start", "stop")):
+            if spec.reading.time_unit in (None, "samples") and GROUPED.fullmatch(entry[end]):
+                remedy = f"Write samples as plain digits. For seconds: {add_line('time_unit: seconds')}"
+                raise table.error(line, f"the {end} {entry[end]} may be samples or seconds. {remedy}")
+            entry[end] = table.number(entry[end], line, end)
+        yield line, entry
 
 
 def _refuse_event_rows(path: Path, fields: Mapping[str, Any] | list[str]) -> None:

@@ -1,4 +1,4 @@
-"""A setting of the C library's allocator that speeds up the networks on a CPU."""
+"""Settings of memory management that save time."""
 
 import ctypes
 import gc

@@ -72,6 +72,7 @@ def test_events_count_from_the_start_of_their_segment(tmp_path):
         ("ID,wav,start,stop,label\na,a.wav,0,1,dog", "time_unit: seconds"),
         ("ID,wav,start,stop,label\na,a.wav,0.5,1.5,dog", "time_unit: seconds"),
         ("ID,wav,start,stop,label\na,a.wav,0,99000,dog", "line 2: the segment lies past the end"),
+        ("ID;wav;start;stop;label\na;a.wav;8,000;16,000;dog", "8,000 may be samples or seconds"),
         ("ID,wav,start,stop,label\na,a.wav,9,3,dog", "before stop"),
         ("ID,wav,label\na,a.wav,dog\nA,a.wav,cat", "line 3: the ID A stands twice"),
         ("ID,wav,onset,offset,label\na,a.wav,0,1,dog", "Name it under `labels`"),
