@@ -1,6 +1,6 @@
 # A faster copy of a finished detector: quick_whisper.yaml on one block of whisper-tiny, taught by its scores.
 #
-#   python train.py hparams/student.yaml --corpus my/corpus.yaml --distill_from results/quick/model
+#   python train.py hparams/student.yaml --corpus my/corpus.yaml --distill_from results/quick_whisper/model
 base: quick_whisper.yaml
 output_folder: results/student
 

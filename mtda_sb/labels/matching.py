@@ -12,6 +12,7 @@ from mtda_sb.labels.names import NameIndex, nfc
 from mtda_sb.labels.reading import read_labels
 from mtda_sb.labels.records import ALL, Annotation, Event, Labels, add_line
 from mtda_sb.labels.spans import Known, within
+from mtda_sb.utils.allocator import without_garbage_collection
 from mtda_sb.utils.errors import UserError, first_few, suggest
 
 WHOLE_RECORDINGS = ("all", "listed")  # values of `annotated` that name no spans
@@ -20,6 +21,7 @@ ROUNDING_SECONDS = 1.0  # soft labels come by the second
 LONGEST_WINDOW = 5.0  # a row of a classifier's table may pass the end by up to its own length
 
 
+@without_garbage_collection()
 def match_labels(labels: Labels, names: Iterable[str]) -> tuple[dict[str, Annotation], list[str]]:
     """The annotations by the one of `names` that each belongs to, and the labelled names that match none."""
     index = NameIndex(names)
