@@ -17,7 +17,7 @@ from mtda_sb.utils.errors import UserError, first_few
 
 EXAMPLES, EXAMPLES_PER_CLASS = 400, 30  # events that are listened to
 CONTEXT_SECONDS, LONGEST_EXAMPLE = 1.0, 10.0
-LEAST_CONTRAST = 3.0  # dB over the background
+LEAST_CONTRAST, AUDIBLE_CONTRAST = 3.0, 10.0  # dB over the background
 LEAKAGE = 40.0  # dB below a class's strongest band, where only its spectrum's skirts lie
 USABLE_SHARE = 15 / 32  # of the sample rate; the encoders' filters end there
 HIGHEST_RATE = 512_000
@@ -31,6 +31,7 @@ class Band(NamedTuple):
 
     low: float
     high: float
+    audible_from: float  # below `low`, it may still be heard faintly
 
     @property
     def centre(self) -> float:
@@ -80,8 +81,10 @@ def _band(measured: np.ndarray) -> Band | None:
     stands_out = contrast >= max(LEAST_CONTRAST, contrast.max() / 2)
     if not stands_out.any():
         return None
-    (found,) = np.nonzero(stands_out & (level >= level[stands_out].max() - LEAKAGE))
-    return Band(float(BAND_EDGES[found[0]]), float(BAND_EDGES[found[-1] + 1]))
+    is_loud = level >= level[stands_out].max() - LEAKAGE
+    (found,) = np.nonzero(stands_out & is_loud)
+    first_audible = np.argmax((stands_out | (contrast >= AUDIBLE_CONTRAST)) & is_loud)
+    return Band(*BAND_EDGES[[found[0], found[-1] + 1, first_audible]].tolist())
 
 
 def _frame_for(durations: Mapping[str, Sequence[float]]) -> float:
@@ -128,7 +131,7 @@ def choose_settings(corpus: Corpus, given: Mapping[str, Any]) -> tuple[dict[str,
 
 
 def _refuse_inaudible(bands: Mapping[str, Band], rate: int) -> None:
-    if above := {label: band for label, band in bands.items() if band.low >= rate / 2}:
+    if above := {label: band for label, band in bands.items() if band.audible_from >= rate / 2}:
         listing = first_few(f"{label} at {_hertz(band.low)} to {_hertz(band.high)}" for label, band in above.items())
         raise UserError(
             f"The labelled events lie above this recipe's band, which ends at {_hertz(rate / 2)}: {listing}. "

@@ -134,3 +134,17 @@ def test_the_encoder_is_fetched_once_and_checked(tmp_path, monkeypatch):
         downloads.fetch_mobilenet()
     monkeypatch.setattr(downloads, "MOBILENET_SHA256", downloads.sha256(write(tmp_path / "same", "weights")))
     assert [downloads.fetch_mobilenet().read_text() for _ in range(2)] == ["weights"] * 2 and len(fetched) == 2
+
+
+def test_a_class_that_is_still_audible_below_the_limit_is_not_refused(tmp_path):
+    corpus = calls(tmp_path, 44100, [12000], 0.2, files=3)
+    fixed = {"sample_rate": 16000, "frame_seconds": 0.064, "window_seconds": 2, "native_sample_rate": 16000}
+    with pytest.raises(UserError, match="above this recipe's band"):
+        choose_settings(load_corpus(corpus), AUTO | fixed)
+    for file in (tmp_path / "audio").iterdir():
+        samples = soundfile.read(file)[0]
+        sounding = np.convolve(np.abs(samples), np.ones(40) / 40, "same") > 0.05
+        write_audio(
+            file, samples + 0.007 * sounding * np.sin(2 * np.pi * 3000 * np.arange(len(samples)) / 44100), 44100
+        )
+    assert choose_settings(load_corpus(corpus), AUTO | fixed) == ({}, "")
