@@ -4,7 +4,7 @@ import inspect
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, wraps
 from typing import Any, Self
 
 import torch
@@ -94,12 +94,6 @@ class DualBranchSED(nn.Module):
 
     arguments: dict[str, Any]  # as it was called, so that it can be stored
 
-    def __new__(cls, *positional: Any, **named: Any) -> Self:
-        model = super().__new__(cls)
-        names = list(inspect.signature(cls.__init__).parameters)[1:]
-        model.__dict__["arguments"] = dict(zip(names, positional, strict=False)) | named
-        return model
-
     def __init__(
         self,
         class_count: int,
@@ -179,6 +173,13 @@ class DualBranchSED(nn.Module):
             ) from None
         self.class_count = class_count
         self.train()
+
+    @wraps(__init__, assigned=())  # so that the class's signature stays that of __init__
+    def __new__(cls, *positional: Any, **named: Any) -> Self:
+        model = super().__new__(cls)
+        names = list(inspect.signature(cls.__init__).parameters)[1:]
+        model.__dict__["arguments"] = dict(zip(names, positional, strict=False)) | named
+        return model
 
     def _set_clock(self, sample_rate: int, window_seconds: float, frame_seconds: float, time_pool: int) -> None:
         hop = frame_seconds * sample_rate / time_pool

@@ -49,6 +49,7 @@ def test_the_brain_in_a_script_of_ones_own(elsewhere, corpus):
     assert done.returncode == 0, done.stderr
     assert float(done.stdout) > 0.3 and list(elsewhere.glob("results/mine/CKPT*"))
     assert cli("detect", "results/mine/model", "data/demo/test/home") == 0
+    assert "frame_seconds: 0.064" in (elsewhere / "results/mine/model/hyperparams.yaml").read_text()  # a default
 
 
 def test_from_audacity_labels_to_a_detector(elsewhere, corpus):

@@ -128,7 +128,9 @@ def test_every_study_names_working_recipes(file, tmp_path):
     planned = plan_study(file, ["demo"], tmp_path, [4, 5]).systems.values()
     assert len({system.folders[0] for system in planned}) == len(planned) > 0
     recipes = [recipe for system in planned for recipe in system.recipes]
-    assert {(recipe["seed"], recipe["dataset"]) for recipe in recipes} == {(4, "demo"), (5, "demo")}
+    datasets = ["demo", "esc10"] if file.stem == "five_corpora" else ["demo"]  # one of its systems names its own
+    expected = {(seed, dataset) for seed in (4, 5) for dataset in datasets}
+    assert {(recipe["seed"], recipe["dataset"]) for recipe in recipes} == expected
 
 
 def test_the_second_stage_starts_from_the_first_and_unfreezes_the_encoder(corpus, tmp_path):
