@@ -174,7 +174,8 @@ class DualBranchSED(nn.Module):
         self.class_count = class_count
         self.train()
 
-    @wraps(__init__, assigned=())  # so that the class's signature stays that of __init__
+    # So that the signature of the class stays that of __init__.
+    @wraps(__init__, assigned=())  # type: ignore[misc]
     def __new__(cls, *positional: Any, **named: Any) -> Self:
         model = super().__new__(cls)
         names = list(inspect.signature(cls.__init__).parameters)[1:]
