@@ -54,12 +54,18 @@ def defaults() -> dict[str, Any]:
     return {key: value for key, value in RunOptions().as_dict().items() if key not in ONLY_IN_SCRIPTS}
 
 
+def as_given(run_opts: Any) -> Mapping[str, Any]:
+    """What a caller has set in a dict or a `RunOptions`, which also holds defaults."""
+    if isinstance(run_opts, Mapping):
+        return run_opts
+    return {key: run_opts[key] for key in run_opts.overridden_args} if run_opts else {}
+
+
 def resolve(hparams: Mapping[str, Any], run_opts: Any = None) -> dict[str, Any]:
     """The options as `Brain` takes them: from `run_opts`, which is a dict or a `RunOptions`, or else from `hparams`."""
     from mtda_sb.utils.devices import choose_device
 
-    if not isinstance(run_opts, Mapping):
-        run_opts = {key: run_opts[key] for key in run_opts.overridden_args} if run_opts else {}
+    run_opts = as_given(run_opts)
     for key in run_opts.keys() - defaults().keys() - ONLY_IN_SCRIPTS.keys():
         raise UserError(f"{key} is not one of SpeechBrain's run options. Put it into hparams.")
     given = {key: source[key] for source in (hparams, run_opts) for key in defaults() if key in source}

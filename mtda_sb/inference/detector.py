@@ -16,6 +16,7 @@ from speechbrain.inference.interfaces import Pretrained
 from speechbrain.utils.fetching import FetchConfig, LocalStrategy, fetch
 from torch import Tensor
 
+from mtda_sb.config.run_options import as_given
 from mtda_sb.data.audio.channels import Mixer
 from mtda_sb.data.audio.reading import AudioFile, check_sample_rate, read_audio
 from mtda_sb.decoding.decoder import Decoder
@@ -85,9 +86,7 @@ class SoundEventDetector(Pretrained):
     MODULES_NEEDED = ["model"]
 
     def __init__(self, stored: StoredModel, run_opts: Any = None, freeze_params: bool = True) -> None:
-        given = run_opts or {}
-        if not isinstance(given, Mapping):
-            given = {key: given[key] for key in given.overridden_args}
+        given = as_given(run_opts)
         super().__init__(
             {"model": stored.network}, {}, {**given, "device": choose_device(given.get("device"))}, freeze_params
         )

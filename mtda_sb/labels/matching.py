@@ -141,9 +141,7 @@ def fit(annotation: Annotation, extent: Extent, labels: Labels) -> Fitted:
         return [span._replace(onset=span.onset / rate, offset=span.offset / rate) for span in spans] if rate else spans
 
     def clipped(spans: list[Event]) -> tuple[Event, ...]:
-        return tuple(
-            s._replace(offset=min(s.offset, duration)) for s in in_seconds(spans) if s.onset / (rate or 1) < duration
-        )
+        return tuple(s._replace(offset=min(s.offset, duration)) for s in in_seconds(spans) if s.onset < duration)
 
     events, late = [], []
     for event, line in zip(in_seconds(annotation.events), annotation.lines, strict=True):

@@ -12,8 +12,8 @@ from mtda_sb.nnet.encoder import TokenGrid
 from mtda_sb.nnet.fusion import LateFusion
 from mtda_sb.nnet.head import BiGRUHead, Prediction
 from mtda_sb.nnet.layers import Dropout
-from mtda_sb.nnet.slots.filling import Factory, fill
-from mtda_sb.nnet.slots.stock import fitted
+from mtda_sb.nnet.slots.filling import Factory
+from mtda_sb.nnet.slots.stock import fill_slot
 
 
 class EveryBlock(LateFusion):
@@ -36,7 +36,7 @@ class Member(nn.Module):
         super().__init__()
         self.norm, self.dropout = nn.BatchNorm1d(stream, affine=False), Dropout(dropout)
         self.project = nn.Linear(stream, width)
-        self.head = fill("head", fitted("head", head), size=width, class_count=class_count)
+        self.head = fill_slot("head", head, size=width, class_count=class_count)
 
     def forward(self, x: Tensor, class_mask: Tensor | None, frame_mask: Tensor | None) -> Prediction:
         x = self.norm(x.contiguous().flatten(0, 1)).unflatten(0, x.shape[:2])

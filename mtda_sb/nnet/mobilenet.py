@@ -59,7 +59,7 @@ def _rounded(channels: float) -> int:
 
 
 class Pointwise(nn.Conv2d):
-    """As a matrix product, which on one core is twice as fast as PyTorch's convolution."""
+    """As a matrix product, which on one core is faster than PyTorch's convolution."""
 
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__(inputs, outputs, 1)

@@ -18,8 +18,8 @@ from mtda_sb.nnet.features import LogMel
 from mtda_sb.nnet.fusion import LateFusion
 from mtda_sb.nnet.head import BiGRUHead, Prediction
 from mtda_sb.nnet.layers import full_precision
-from mtda_sb.nnet.slots.filling import NEEDS, Factory, fill
-from mtda_sb.nnet.slots.stock import fitted
+from mtda_sb.nnet.slots.filling import NEEDS, Factory
+from mtda_sb.nnet.slots.stock import fill_slot
 
 MAX_WINDOW_SECONDS, MAX_WINDOW_FRAMES, MAX_SAMPLE_RATE = 60, 10_000, 1_000_000
 
@@ -31,10 +31,6 @@ class Features:
     mel: Tensor | None  # [batch, time, bands] in dB, for the CNN
     encoder_input: Tensor | None  # [batch, time, bands]
     tokens: dict[int, Tensor] = field(default_factory=dict)  # frozen outputs, by the number of blocks passed
-
-
-def _fill(slot: str, factory: Factory, **offered: Any) -> Any:
-    return fill(slot, fitted(slot, factory), **offered)
 
 
 class EncoderPass:
@@ -114,12 +110,12 @@ class DualBranchSED(nn.Module):
     ) -> None:
         super().__init__()
         self.lowest_sample_rate = lowest_sample_rate
-        self.cnn: CNN | None = _fill("cnn", cnn, bands=mel_bands) if cnn else None
+        self.cnn: CNN | None = fill_slot("cnn", cnn, bands=mel_bands) if cnn else None
         time_pool = math.prod(pool[0] for pool in self.cnn.pools) if self.cnn else 1
         self._set_clock(sample_rate, window_seconds, frame_seconds, time_pool)
         self.encoder: Encoder | None = None
         if encoder:
-            self.encoder = _fill("encoder", encoder, sample_rate=sample_rate, frame_samples=self.frame_samples)
+            self.encoder = fill_slot("encoder", encoder, sample_rate=sample_rate, frame_samples=self.frame_samples)
         self.train_encoder, self.checkpoint_activations = train_encoder, False
         self.adapters, self.fusions = nn.ModuleList(), nn.ModuleList()
         self.meetings: list[tuple[int, int]] = []
@@ -128,7 +124,7 @@ class DualBranchSED(nn.Module):
 
         cnn_size, bands = 0, []
         if self.cnn is not None:
-            self.features = _fill(
+            self.features = fill_slot(
                 "features", features, sample_rate=sample_rate, hop=self.frame_samples // time_pool, bands=mel_bands
             )
             bands = [mel_bands]
@@ -147,7 +143,7 @@ class DualBranchSED(nn.Module):
                 raise ValueError(f"window_seconds {window_seconds} is shorter than one encoder token")
             self.encoder.requires_grad_(train_encoder)
             for width in widths[1:] if adapter else ():
-                module = _fill("adapter", adapter, width=width, bands=self.grid.bands)  # type: ignore[arg-type]
+                module = fill_slot("adapter", adapter, width=width, bands=self.grid.bands)  # type: ignore[arg-type]
                 self.adapters.append(module if isinstance(module, Adapter) else Parallel(module))
             if fusion and self.cnn is not None:
                 self.meetings = _meetings(meetings, len(self.encoder.blocks), len(self.cnn.blocks))
@@ -155,16 +151,16 @@ class DualBranchSED(nn.Module):
                     sizes = {"width": widths[depth], "channels": self.cnn.channels[block - 1], "bands": bands[block]}
                     frames = self.frames * time_pool // math.prod(pool[0] for pool in self.cnn.pools[:block])
                     place = {"grid": self.grid, "frames": frames, "window_seconds": self.window_seconds}
-                    self.fusions.append(_fill("fusion", fusion, **sizes, **place, last=index == len(self.meetings)))
+                    self.fusions.append(fill_slot("fusion", fusion, **sizes, **place, last=index == len(self.meetings)))
 
         depth = 0 if self.encoder is None else len(self.encoder.blocks)
         clock = {"grid": self.grid, "frames": self.frames, "frame_seconds": frame_seconds}
         tokens = {"width": widths[-1], "widths": widths[1:], "blocks": depth}
-        self.late_fusion = _fill("late_fusion", late_fusion, cnn_size=cnn_size, **tokens, **clock)
+        self.late_fusion = fill_slot("late_fusion", late_fusion, cnn_size=cnn_size, **tokens, **clock)
         # The depths whose tokens late fusion takes, side by side.
         self.taps = getattr(self.late_fusion, "taps", None) or [depth]
         streams = getattr(self.late_fusion, "streams", [self.late_fusion.size])
-        self.head = _fill("head", head, size=self.late_fusion.size, streams=streams, class_count=class_count)
+        self.head = fill_slot("head", head, size=self.late_fusion.size, streams=streams, class_count=class_count)
         try:
             inspect.signature(self.head.forward).bind("features", "class_mask", "frame_mask")
         except TypeError:

@@ -4,6 +4,7 @@ import logging
 import shutil
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -63,6 +64,12 @@ class Trained:
     @property
     def model_folder(self) -> Path:
         return self.folder / "model" if self.is_run else self.folder
+
+    @cached_property
+    def data(self) -> dict[str, Any]:
+        """What results.json says about the corpus. It reads every label, and is stored up to three times."""
+        fingerprints = {split: fingerprint(getattr(self.corpus, split)) for split in SPLITS}
+        return summarise(self.corpus) | {"fingerprint": fingerprints}
 
     def held_out(self, split: str) -> HeldOut:
         return HeldOut(self.corpus, split, self.network.frame_samples / self.network.sample_rate)
@@ -144,12 +151,11 @@ def _version(package: str) -> str:
 def _unmeasured(trained: Trained, decoder: Decoder) -> dict[str, Any]:
     """The results without any score."""
     choices = zip(decoder.classes, decoder.thresholds, decoder.settings, strict=True)
-    fingerprints = {split: fingerprint(getattr(trained.corpus, split)) for split in SPLITS}
     return {
         **trained.facts,
         "decoder_family": trained.decoder_family,
         "decoder": {name: {"threshold": threshold, **setting} for name, threshold, setting in choices},
-        "data": summarise(trained.corpus) | {"fingerprint": fingerprints},
+        "data": trained.data,
         "versions": {package: _version(package) for package in PACKAGES},
         "finished": False,
     }

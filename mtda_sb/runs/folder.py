@@ -58,6 +58,10 @@ def read_record(folder: Path) -> dict[str, Any]:
     return record
 
 
+def record_if_begun(folder: Path) -> dict[str, Any] | None:
+    return read_record(folder) if (folder / RUN_FILE).exists() and has_begun(folder) else None
+
+
 def refuse_foreign_files(folder: Path) -> None:
     if not (folder / RUN_FILE).exists():
         ours = [RECIPE_FILE] if (folder / FIRST_STAGE / RUN_FILE).exists() else []

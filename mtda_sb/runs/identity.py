@@ -18,7 +18,7 @@ from mtda_sb.data.batches import rank_and_size
 from mtda_sb.data.corpus import Corpus, fingerprint, has_fingerprint
 from mtda_sb.inference import blueprint
 from mtda_sb.inference.model_folder import WEIGHTS_FILE, find_model
-from mtda_sb.runs.folder import RUN_FILE, has_begun, read_record
+from mtda_sb.runs.folder import record_if_begun
 from mtda_sb.runs.keys import keys_that_shape_the_weights
 from mtda_sb.utils.errors import UserError
 from mtda_sb.utils.files import sha256
@@ -79,9 +79,8 @@ def identity_of(
 
 def keys_to_keep(folder: Path, recipe: Recipe) -> list[str]:
     """The recipe keys that are younger than the run in a folder. It goes on as it began, unless the user sets one."""
-    if not (folder / RUN_FILE).exists() or not has_begun(folder):
+    if (record := record_if_begun(folder)) is None:
         return []
-    record = read_record(folder)
     earlier = migrations.later_recipe_keys()
     younger = [key for key in earlier if key not in record["identity"]["setting"]]
     named = {key.partition(".")[0] for key in recipe.overrides}

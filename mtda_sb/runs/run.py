@@ -22,7 +22,7 @@ from mtda_sb.config import run_options
 from mtda_sb.config.datasets import locate_corpus
 from mtda_sb.config.plan import Experiment, Timing
 from mtda_sb.config.recipe import Recipe
-from mtda_sb.config.run_recipe import RECIPE_FILE, RUN_FILE
+from mtda_sb.config.run_recipe import RECIPE_FILE
 from mtda_sb.config.stages import as_it_runs, stages
 from mtda_sb.data.checks import FRAME_CHOICES, load_corpus
 from mtda_sb.data.corpus import Corpus, has_fingerprint
@@ -41,7 +41,7 @@ from mtda_sb.runs.folder import (
     claim,
     earlier_results,
     has_begun,
-    read_record,
+    record_if_begun,
     refuse_foreign_files,
     register,
 )
@@ -112,8 +112,8 @@ def _run_stages(recipe: Recipe, corpus: Corpus, root: Path) -> dict[str, Any]:
 def automatic_settings(folder: Path, recipe: Recipe, corpus: Corpus) -> dict[str, Any]:
     """The `values` that follow from the corpus, and their `reason`. A run that has begun keeps its own."""
     given = recipe.load(Timing.names())
-    if has_begun(folder) and (folder / RUN_FILE).exists():
-        stored = read_record(folder).get("automatic", {"values": {}, "reason": ""})
+    if record := record_if_begun(folder):
+        stored = record.get("automatic", {"values": {}, "reason": ""})
         values = {key: value for key, value in stored["values"].items() if given[key] in ("auto", 0, value)}
         if "auto" not in (given | values).values():
             return stored | {"values": values}

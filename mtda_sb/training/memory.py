@@ -6,7 +6,7 @@ from torch import Tensor
 from mtda_sb.nnet.model import DualBranchSED
 from mtda_sb.utils.weights import running_statistics
 
-CPU_WINDOWS = 10  # more gain no speed there
+CPU_WINDOWS = 10
 PROBE_WINDOWS = 2
 USABLE_SHARE = 0.8
 PEAK_OVER_KEPT = 2  # for the teacher's pass, the backward pass's own arrays and fragmentation

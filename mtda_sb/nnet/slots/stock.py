@@ -10,7 +10,7 @@ from torch.nn import functional as F
 from mtda_sb.nnet.adapters import Adapter
 from mtda_sb.nnet.features import scale_to_own_range
 from mtda_sb.nnet.head import PoolingHead
-from mtda_sb.nnet.slots.filling import Factory, refuse_fixed
+from mtda_sb.nnet.slots.filling import Factory, fill, refuse_fixed
 
 
 class StockFeatures(nn.Module):
@@ -82,7 +82,12 @@ WRAPPERS: dict[str, tuple[str, Any]] = {
 }
 
 
-def fitted(slot: str, factory: Factory) -> Factory:
+def fill_slot(slot: str, factory: Factory, **offered: Any) -> Any:
+    """`fill`, for our own modules and for SpeechBrain's."""
+    return fill(slot, _fitted(slot, factory), **offered)
+
+
+def _fitted(slot: str, factory: Factory) -> Factory:
     """The factory itself, or for one of SpeechBrain's modules one that makes it fit the slot."""
     target = getattr(factory, "func", factory)
     name = f"{getattr(target, '__module__', '')}.{getattr(target, '__qualname__', '')}"
