@@ -12,7 +12,7 @@ EXTRAS = {
     "whisper": ["transformers>=5,<6"],
     "energy": ["codecarbon>=3,<4"],
 }
-TOOLS = ["build", "hypothesis", "mypy", "pytest", "pytest-xdist", "ruff", "types-PyYAML"]
+TOOLS = ["build", "hypothesis", "mypy", "playwright", "pytest", "pytest-xdist", "ruff", "types-PyYAML"]
 
 setup(
     name="mtda-sb",
@@ -24,7 +24,7 @@ setup(
     python_requires=">=3.11",
     packages=find_packages(include=["mtda_sb", "mtda_sb.*"]) + list(SHIPPED_PACKAGES),
     package_dir=SHIPPED_PACKAGES,
-    package_data={"": ["*.yaml", "*.md", "*.txt", "*.html", "py.typed"]},
+    package_data={"": ["*.yaml", "*.md", "*.txt", "*.html", "*.js", "py.typed"]},
     install_requires=[
         "speechbrain>=1.1.2,<1.2",
         "torch>=2.9,<2.15",
@@ -41,6 +41,7 @@ setup(
         "matplotlib>=3.8,<4",
         "numpy>=2,<3",
         "openpyxl>=3.1,<4",
+        "pillow>=10",
         "pooch>=1.8,<2",
         "praatio>=6.2,<7",
         "pyyaml>=6,<7",

@@ -21,6 +21,7 @@ A recipe is a YAML file or the name of a shipped one. Later files override earli
   --window_seconds S    --frame_seconds S    --skip_test       --device cpu|cuda:0
 """
 DECODERS = ["auto", "none", "median", "adaptive_median", "boxes"]
+CLOCK_HELP = "read each recording's start from its name, as in %%Y%%m%%d_%%H%%M%%S"
 Parser = argparse.ArgumentParser
 
 
@@ -39,6 +40,29 @@ def _within(kind: Callable[[str], Any], low: float, high: float = math.inf) -> C
     return number
 
 
+def _threshold(text: str) -> tuple[str | None, float]:
+    """0.4, or dog=0.4 for one class."""
+    label, named, value = text.rpartition("=")
+    return label if named else None, _within(float, 0, 1)(value)
+
+
+def _threshold_option(parser: Parser, default: str) -> None:
+    summary = f"for all classes, or as CLASS=T for one; may be repeated (default: {default})"
+    parser.add_argument("--threshold", type=_threshold, action="append", default=[], metavar="T", help=summary)
+
+
+def _setting_option(parser: Parser, name: str, summary: str) -> None:
+    parser.add_argument(name, action="append", default=[], metavar="LINE", help=summary)
+
+
+def _listening_options(parser: Parser) -> None:
+    parser.add_argument("--classes", nargs="+", metavar="CLASS", help="report only these")
+    _threshold_option(parser, "the model's")
+    parser.add_argument("--channel", type=_within(int, 1), help="hear only this one, counted from 1 (default: a mix)")
+    parser.add_argument("--allow_truncated", action="store_true", help="score files that are cut short")
+    _model_options(parser)
+
+
 def _model_options(parser: Parser) -> None:
     parser.add_argument("--device", help="such as cpu or cuda:0 (default: a GPU if there is one)")
     parser.add_argument("--trust", action="store_true", help="let the model import and run code from other packages")
@@ -46,6 +70,9 @@ def _model_options(parser: Parser) -> None:
 
 def _choice_options(parser: Parser) -> None:
     parser.add_argument("--decoder", choices=DECODERS, default="auto", help="the kind to choose from (default: all)")
+    goal = parser.add_argument_group("a goal for each class's threshold (default: the best F1)")
+    goal.add_argument("--min_precision", type=_within(float, 0, 1), metavar="P", help="the share of hits that are real")
+    goal.add_argument("--max_false_alarms_per_hour", type=_within(float, 0), metavar="N")
     parser.add_argument("--corpus", type=_path, help="the corpus file, if it has moved")
     parser.add_argument("--data_folder", type=_path, help="the folder that its paths start from")
     parser.add_argument("--skip_test", action="store_true", help="score on validation only")
@@ -74,14 +101,11 @@ def _detect(parser: Parser) -> None:
     parser.add_argument("--scores", type=_path, metavar="DIR", help="also write frame scores for sed_scores_eval")
     parser.add_argument("--plot", type=_path, nargs="?", const=Path("plots"), metavar="DIR", help="also draw pictures")
     parser.add_argument("--labels", type=_path, help="reference labels to draw in the pictures")
-    parser.add_argument("--classes", nargs="+", metavar="CLASS", help="report only these")
-    parser.add_argument("--threshold", type=_within(float, 0, 1), help="one threshold for all classes")
-    parser.add_argument("--channel", type=_within(int, 1), help="hear only this one, counted from 1 (default: a mix)")
-    parser.add_argument("--allow_truncated", action="store_true", help="score files that are cut short")
+    parser.add_argument("--clock", metavar="FORMAT", help=CLOCK_HELP)
+    _listening_options(parser)
     existing = parser.add_mutually_exclusive_group()
     existing.add_argument("--skip_finished", action="store_true", help="continue an earlier command with this --output")
     existing.add_argument("--overwrite", action="store_true", help="replace files that may hold labels")
-    _model_options(parser)
     live = parser.add_argument_group("raw PCM")
     live.add_argument("--sample_rate", type=_within(int, 1000), help="default: the model's, usually 16000")
     live.add_argument("--channels", type=_within(int, 1, 64), help="default: 1")
@@ -90,27 +114,49 @@ def _detect(parser: Parser) -> None:
 
 def _evaluate(parser: Parser) -> None:
     parser.add_argument("--labels", type=_path, required=True, help="a label table, or a folder of label files")
-    parser.add_argument("--scores", type=_path, required=True, metavar="DIR", help="one score file per recording")
+    scored = parser.add_mutually_exclusive_group(required=True)
+    scored.add_argument("--scores", type=_path, metavar="DIR", help="one score file per recording")
+    scored.add_argument("--events", type=_path, metavar="TABLE", help="any tool's events, in any label format")
+    scored.add_argument("--model", help="a model to run on --audio")
     lengths = parser.add_mutually_exclusive_group(required=True)
     lengths.add_argument("--durations", type=_path, help="a table with the columns filename and duration")
     lengths.add_argument("--audio", type=_path, metavar="DIR", help="the recordings, to read their durations from")
     parser.add_argument("--classes", nargs="+", metavar="CLASS", help="score only these")
-    parser.add_argument("--threshold", type=_within(float, 0, 1), default=0.5, help="for the F1 scores (default: 0.5)")
+    _threshold_option(parser, "0.5 for scores, 0 for events, and a model's own")
     alias: dict[str, Any] = {"nargs": 2, "action": "append", "default": [], "metavar": ("LABEL", "CLASS")}
     parser.add_argument("--alias", help="the label also counts as the class, as in a corpus file", **alias)
     parser.add_argument(
         "--annotated", help="a table of the spans that were listened to, a label that marks them, or all"
     )
-    parser.add_argument(
-        "--setting",
-        action="append",
-        default=[],
-        metavar="LINE",
-        help="a line of a corpus file, such as 'time_unit: samples'",
-    )
+    _setting_option(parser, "--setting", "a line of a corpus file, such as 'time_unit: samples'")
+    _setting_option(parser, "--events_setting", "the same for the table of --events")
     parser.add_argument("--label_column", help="the column that holds the class, if several could")
     parser.add_argument("--allow_incomplete_test", action="store_true", help="score the recordings that have scores")
     parser.add_argument("--json", action="store_true")
+    _model_options(parser)
+
+
+def _review(parser: Parser) -> None:
+    parser.add_argument("model", help="a model folder or a hub ID")
+    parser.add_argument("audio", nargs="+", help="files and folders")
+    parser.add_argument("--output", type=_path, required=True, metavar="DIR", help="for the page, and your verdicts")
+    parser.add_argument("--count", type=_within(int, 1, 10_000), default=100, help="how many hits (default: 100)")
+    parser.add_argument(
+        "--reviewed", type=_path, nargs="+", default=[], metavar="TABLE", help="further hits to leave out"
+    )
+    _listening_options(parser)
+
+
+def _count(parser: Parser) -> None:
+    parser.add_argument("table", type=_path, help="events from detect, or in any label format")
+    parser.add_argument("--by", type=str.lower, choices=["hour", "day", "recording"], default="recording")
+    parser.add_argument("--clock", metavar="FORMAT", help=f"{CLOCK_HELP}, if the table lacks it")
+    parser.add_argument("--audio", type=_path, metavar="DIR", help="the recordings, if the table lacks their lengths")
+    parser.add_argument("--output", type=_path, help="a .tsv or .csv file (default: standard output)")
+    plot: dict[str, Any] = {"nargs": "?", "const": Path("activity.png"), "metavar": "FILE"}
+    parser.add_argument("--plot", type=_path, help="draw activity by day and hour (default: activity.png)", **plot)
+    parser.add_argument("--overwrite", action="store_true", help="replace existing files")
+    _setting_option(parser, "--setting", "a line of a corpus file, such as 'time_unit: samples'")
 
 
 def _tune(parser: Parser) -> None:
@@ -173,7 +219,9 @@ COMMANDS = {
     _train: "train a detector from a recipe",
     _check: "describe a corpus, and list what is wrong with it",
     _detect: "find events in recordings or in live audio",
-    _evaluate: "score a folder of score files against labels",
+    _evaluate: "score a model, a table of events or score files against labels",
+    _review: "write a page on which to listen to hits, and say which are real",
+    _count: "count events per hour, day or recording",
     _tune: "choose a finished run's decoders and thresholds again",
     _ensemble: "combine finished runs into one model",
     _study: "train systems times seeds, and tabulate the results",

@@ -9,7 +9,8 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from mtda_sb.evaluation.tables import class_rows, left_out, summary_rows
+from mtda_sb.cli.models import open_detector, thresholds_by_class
+from mtda_sb.evaluation.tables import remarks, short_of_goal, summary_rows
 from mtda_sb.utils.errors import UserError
 from mtda_sb.utils.text_tables import plain_table
 
@@ -20,8 +21,10 @@ def _show(results: dict[str, Any], model: Path) -> None:
     print(plain_table(*summary_rows(results)))
     for split in ("valid", "test"):
         for name, values in results.get(split, {}).items():
-            for sentence in left_out(values):
+            for sentence in remarks(values):
                 print(f"{split}/{name}: {sentence}")
+    if "goal" in results:
+        print(short_of_goal(results))
     if not model.exists():  # --debug keeps nothing
         return
     if fault := diagnose(results):
@@ -66,14 +69,6 @@ def check(arguments: Namespace) -> int:
     return bool(corpus.findings.problems)
 
 
-def _open_detector(arguments: Namespace, device: str | None) -> Any:
-    from mtda_sb.inference.detector import SoundEventDetector
-    from mtda_sb.utils.allocator import keep_freed_memory
-
-    keep_freed_memory()
-    return SoundEventDetector.from_hparams(arguments.model, trust=arguments.trust, run_opts={"device": device})
-
-
 def _refuse(arguments: Namespace, names: list[str], reason: str) -> None:
     for name in names:
         if getattr(arguments, name):
@@ -84,16 +79,16 @@ def detect(arguments: Namespace) -> int:
     if "-" in arguments.audio:
         _refuse(
             arguments,
-            ["output", "format", "scores", "plot", "labels", "skip_finished", "allow_truncated"],
+            ["output", "format", "scores", "plot", "labels", "skip_finished", "allow_truncated", "clock"],
             "is for files, not for -.",
         )
         if len(arguments.audio) > 1:
             raise UserError("Give either files or -, not both.")
         from mtda_sb.cli.detect_pcm import detect_pcm
 
-        live = _open_detector(arguments, arguments.device).stream(
-            arguments.sample_rate, arguments.classes, arguments.threshold, arguments.channel
-        )
+        detector = open_detector(arguments, arguments.device)
+        thresholds = thresholds_by_class(arguments.threshold, detector.classes)
+        live = detector.stream(arguments.sample_rate, arguments.classes, thresholds, arguments.channel)
         detect_pcm(live, sys.stdin.buffer, arguments.pcm or "s16le", arguments.channels or 1)  # type: ignore[arg-type]
         return 0
     _refuse(
@@ -101,62 +96,31 @@ def detect(arguments: Namespace) -> int:
     )
     from mtda_sb.cli.detect_files import DetectJob, DetectOptions
 
+    detector = open_detector(arguments, arguments.device)
+    arguments.threshold = thresholds_by_class(arguments.threshold, detector.classes)
     options = DetectOptions(**{field.name: getattr(arguments, field.name) for field in fields(DetectOptions)})
-    job = DetectJob(_open_detector(arguments, arguments.device), [Path(each) for each in arguments.audio], options)
+    job = DetectJob(detector, [Path(each) for each in arguments.audio], options)
     if failures := job.run():
         raise UserError(f"{failures} of {len(job.recordings)} recordings could not be read.")
     return 0
 
 
-def _truth(arguments: Namespace) -> Any:
-    """`--setting` takes the lines that a corpus file would hold."""
-    from mtda_sb.data import corpus_file
-    from mtda_sb.evaluation.inputs import Truth
-    from mtda_sb.labels.records import yaml_text
-    from mtda_sb.utils.plain_yaml import Entry, compose
-
-    lines = [
-        *arguments.setting,
-        *([f"label_column: {yaml_text(arguments.label_column)}"] if arguments.label_column else []),
-    ]
-    node = compose("\n".join(lines), "--setting")
-    keys = (*corpus_file.READING_KEYS, *corpus_file.VOCABULARY_KEYS, "annotated")
-    fields = Entry(node, Path("--setting")).mapping(keys) if node else {}
-    vocabulary = corpus_file.read_vocabulary(fields)
-    vocabulary.aliases |= dict(arguments.alias)
-    if arguments.classes and vocabulary.classes is None:  # the user has said which labels matter
-        vocabulary.classes = ["*"]
-    annotated = fields["annotated"].text() if "annotated" in fields else arguments.annotated
-    return Truth(
-        arguments.labels,
-        arguments.durations,
-        arguments.audio,
-        annotated and corpus_file.read_annotated(annotated, Path(annotated).expanduser()),
-        corpus_file.read_reading_settings(fields),
-        vocabulary,
-        arguments.classes,
-        arguments.allow_incomplete_test,
-    )
-
-
 def evaluate(arguments: Namespace) -> None:
-    from mtda_sb.evaluation import metrics
-    from mtda_sb.evaluation.inputs import load_for_evaluation
+    from mtda_sb.cli.evaluate import evaluate
 
-    inputs = load_for_evaluation(_truth(arguments), arguments.scores)
-    reference, coverage = inputs.reference, inputs.coverage
-    thresholds = dict.fromkeys(inputs.classes, arguments.threshold)
-    values = metrics.evaluate(inputs.scores, inputs.classes, reference, thresholds)
-    values |= {"coverage": coverage, "left_out": inputs.left_out}
-    if arguments.json:
-        print(json.dumps(values, indent=2))
-        return
-    print(plain_table(*class_rows(values)))
-    print(f"\n{values['recordings']} recordings, coverage {coverage:.1%}, {reference.merged} touching events merged.")
-    if "psds1" in values:
-        print(f"PSDS1 without event-free clips, as DCASE reports it: {values['psds1_without_empty_clips']:.3f}")
-    for sentence in left_out(values):
-        print(sentence)
+    evaluate(arguments)
+
+
+def review(arguments: Namespace) -> None:
+    from mtda_sb.cli.review import review
+
+    review(arguments)
+
+
+def count(arguments: Namespace) -> None:
+    from mtda_sb.cli.count import count
+
+    count(arguments)
 
 
 def tune(arguments: Namespace) -> None:
@@ -210,7 +174,7 @@ def download(arguments: Namespace) -> None:
 def export(arguments: Namespace) -> None:
     from mtda_sb.inference.export import export_onnx
 
-    export_onnx(_open_detector(arguments, "cpu"), arguments.output)
+    export_onnx(open_detector(arguments, "cpu"), arguments.output)
     print(arguments.output)
 
 

@@ -5,7 +5,7 @@ import os
 import sys
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from mtda_sb.cli.journal import Journal, refuse_to_replace
@@ -14,13 +14,14 @@ from mtda_sb.evaluation.score_files import file_stems, is_score_file, write_scor
 from mtda_sb.inference.detections import Detection, detect_each
 from mtda_sb.inference.detector import SoundEventDetector
 from mtda_sb.inference.pipeline import with_progress
+from mtda_sb.labels.clock import NameClock
 from mtda_sb.labels.dialects import COLUMN_NAMES, ReadingSettings
 from mtda_sb.labels.matching import match_labels
 from mtda_sb.labels.names import AUDIO_SUFFIXES
 from mtda_sb.labels.reading import read_labels
 from mtda_sb.labels.records import Event
 from mtda_sb.labels.tables import format_rows, raise_any
-from mtda_sb.labels.writing import HEADER, RECORDING_FORMATS, TABLE_FORMATS, choose_format, event_row
+from mtda_sb.labels.writing import RECORDING_FORMATS, TABLE_FORMATS, choose_format, table_header, table_rows
 from mtda_sb.utils.errors import UserError, first_few
 from mtda_sb.utils.files import new_file
 from mtda_sb.utils.weights import weights_hash
@@ -36,7 +37,8 @@ class DetectOptions:
     plot: Path | None = None
     labels: Path | None = None
     classes: Sequence[str] | None = None
-    threshold: float | None = None
+    threshold: Mapping[str, float] | None = None
+    clock: str | None = None
     skip_finished: bool = False
     overwrite: bool = False
     channel: int | None = None
@@ -66,6 +68,8 @@ class DetectJob:
         self.recordings = name_recordings(inputs)
         self.stems = file_stems(list(self.recordings))
         self.format = choose_format(options.format, options.output)
+        self.clock = NameClock(options.clock) if options.clock else None
+        self.starts = self.clock.starts(self.recordings) if self.clock else {}
         self.reference = self._read_reference()
         self.label_files = self._plan_label_files()
         self._check_output()
@@ -96,6 +100,8 @@ class DetectJob:
 
     def _check_output(self) -> None:
         options, output = self.options, self.options.output
+        if options.clock and self.format not in TABLE_FORMATS:
+            raise UserError(f"The {self.format} format has no place for dates. Leave out --clock, or write a table.")
         if options.skip_finished and output is None:
             raise UserError("--skip_finished needs --output.")
         if output is not None and (output.suffix.lower() in AUDIO_SUFFIXES or output == options.labels):
@@ -154,8 +160,10 @@ class DetectJob:
         if len(todo) < len(self.recordings):
             logger.info("Skipping %d finished recordings.", len(self.recordings) - len(todo))
         separator = {"tsv": "\t", "csv": ","}.get(self.format) if options.output is None else None
+        if self.clock:
+            self.starts |= self.clock.starts(done)
         if separator:
-            sys.stdout.write(format_rows([HEADER], separator))
+            sys.stdout.write(format_rows([table_header(bool(self.clock))], separator))
         failures = 0
         pieces = with_progress(self.detector.pipeline.pieces(todo), len(todo), self.decoder.frame_seconds)
         for found in detect_each(pieces, self.decoder, self.classes, keep_scores=bool(options.scores or options.plot)):
@@ -165,7 +173,8 @@ class DetectJob:
                 continue
             self._write_extras(found)
             if separator:
-                print(format_rows((event_row(found.name, e) for e in found.events), separator), end="", flush=True)
+                if found.events or self.clock:  # counts over time need the quiet recordings too
+                    print(format_rows(table_rows(self._dated(found)), separator), end="", flush=True)
             elif self.format in TABLE_FORMATS:
                 done[found.name] = Detection(found.name, found.duration, found.events)
             elif found.name not in kept:
@@ -174,12 +183,15 @@ class DetectJob:
             if journal is not None:
                 journal.add(found)
         if self.format in TABLE_FORMATS and not separator and done:
-            table = TABLE_FORMATS[self.format](done[name] for name in sorted(done))
+            table = TABLE_FORMATS[self.format]([self._dated(done[name]) for name in sorted(done)])
             if journal is None:
                 _emit(None, table)
             else:
                 journal.write_table(table, complete=not failures)
         return failures
+
+    def _dated(self, found: Detection) -> Detection:
+        return replace(found, start=self.starts.get(found.name))
 
     def _write_extras(self, found: Detection) -> None:
         if found.scores is None:

@@ -103,7 +103,7 @@ def _check_frame_rate(corpus: Corpus, frame_seconds: float) -> None:
 
 def _check_contents(corpus: Corpus) -> None:
     problems, warnings = corpus.findings.problems, corpus.findings.warnings
-    if empty := [source for source in corpus.sources if not source.recordings]:
+    if empty := [source for source in corpus.sources if not (source.recordings or source.is_review and source.dropped)]:
         problems += [
             f"{source.spec} has no usable recording. {source.spec.hint or 'Check its audio folder and file names.'}"
             for source in empty

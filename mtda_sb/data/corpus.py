@@ -154,10 +154,15 @@ def _note_unlabelled(corpus: Corpus, sequences: Collection[str]) -> None:
 
 
 def _hold_out(corpus: Corpus, by_default: bool) -> None:
-    """By the first of three ways that leaves an event to validate on."""
+    """By the first of three ways that leaves an event to validate on.
+
+    Verdicts cover only what a model found, and would hide its misses. By default they all go to training.
+    """
     shares = []
+    labelled = [source for source in corpus.train if source.kind != "unlabeled"]
+    by_choice = {source.name for source in labelled if not source.is_review} or {source.name for source in labelled}
     for source in corpus.train:
-        share = DEFAULT_VALID_SHARE if by_default and source.kind != "unlabeled" else source.spec.valid_share
+        share = DEFAULT_VALID_SHARE if by_default and source.name in by_choice else source.spec.valid_share
         if share and any(other.name == source.name for other in corpus.valid):
             corpus.findings.problems.append(f"{source.spec} has a valid_share, but `valid` has that name. Rename one.")
         elif share:

@@ -99,6 +99,7 @@ class Source:
     total: int = 0  # how many recordings it had, before any were dropped or held out
     annotated: tuple[str, ...] = ()  # the classes whose absence from a label means silence
     scored: tuple[str, ...] = ()
+    is_review: bool = False  # its labels are verdicts on a model's hits
 
     @property
     def name(self) -> str:

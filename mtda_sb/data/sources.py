@@ -37,7 +37,10 @@ def load_source(
         annotations, missing = _only_listed(spec, listed, annotations, paths, labels)
     if spec.split != "train":  # there, a recording that nobody listened to still serves as unlabelled audio
         annotations = {name: annotation for name, annotation in annotations.items() if annotation.heard != []}
-    unlabelled = {} if spec.recordings or labels.problems else {n: p for n, p in paths.items() if n not in annotations}
+    is_review = bool(labels.verdict_files) and spec.annotated is None
+    unlabelled = {name: path for name, path in paths.items() if name not in annotations}
+    if spec.recordings or labels.problems or is_review:
+        unlabelled = {}
 
     files = {name: AudioFile(paths[name], spec.channel, spec.allow_truncated) for name in annotations}
     facts = audit(files.values())
@@ -59,9 +62,11 @@ def load_source(
         findings.warnings.append(f"{spec}: {unheard} events lie outside the `annotated` spans and are not used.")
     if labels.kind == "weak" and any(annotation.heard is not None for annotation in annotations.values()):
         findings.problems.append(f"{spec}: clip tags speak for a whole recording, so `annotated` cannot give it spans.")
-    if spec.annotated is None and labels.kind == "strong" and not labels.problems and not segments:
+    if spec.annotated is None and labels.kind == "strong" and not (labels.problems or segments or is_review):
         _check_whole(spec, recordings, annotations, findings)
-    return Source(spec, labels.kind, recordings, missing, unlabelled, len(files) - len(usable), len(files))
+    return Source(
+        spec, labels.kind, recordings, missing, unlabelled, len(files) - len(usable), len(files), is_review=is_review
+    )
 
 
 def _only_listed(

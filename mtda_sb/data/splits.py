@@ -3,12 +3,14 @@
 import hashlib
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from mtda_sb.data.audio.copies import find_copies
 from mtda_sb.data.recordings import Findings, Recording, Source, Split
+from mtda_sb.data.time_blocks import between
 from mtda_sb.labels.names import nfc, without_suffix
 from mtda_sb.utils.errors import first_few
 
@@ -93,6 +95,17 @@ def shared_recordings(source: Source, others: Sequence[Identity]) -> list[str]:
     )
 
 
+def _parts_outside(source: Source, names: Collection[str], protected: Sequence[Source]) -> list[Recording]:
+    """Where blocks of a file are held out, the rest of that file."""
+    blocks = defaultdict(list)
+    for held in (recording for other in protected for recording in other.recordings):
+        blocks[held.facts.digest].append(held)
+    named = (recording for recording in source.recordings if recording.name in names)
+    parts = [part for each in named if each.facts.digest in blocks for part in between(each, blocks[each.facts.digest])]
+    copies = shared_recordings(replace(source, recordings=parts), identities(protected, with_missing=True))
+    return [part for part in parts if part.heard and part.name not in copies]
+
+
 def remove_shared(sources: list[Source], protected: list[Source], findings: Findings) -> dict[str, list[str]]:
     """Drop from `sources` each recording that one of `protected` has too. Returns the names per source."""
     taken = identities(protected, with_missing=True)
@@ -100,7 +113,8 @@ def remove_shared(sources: list[Source], protected: list[Source], findings: Find
     for source in sources:
         if shared := shared_recordings(source, taken):
             names = set(shared)
-            source.recordings = [recording for recording in source.recordings if recording.name not in names]
+            spared = _parts_outside(source, names, protected) if source.is_review else []
+            source.recordings = [recording for recording in source.recordings if recording.name not in names] + spared
             source.dropped += len(shared)
             removed[str(source.spec)] = shared
             findings.warnings.append(

@@ -1,6 +1,7 @@
 """Splits long recordings by blocks of time, for a corpus that has too few recordings to hold any out."""
 
 from collections import Counter
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -49,6 +50,14 @@ def _choose(blocks: list[Recording], share: float) -> list[int]:
     return sorted(chosen) if held else []
 
 
+def between(recording: Recording, held: Sequence[Recording]) -> list[Recording]:
+    """The parts of a recording that keep their distance from its held-out blocks."""
+    held = sorted(held, key=lambda block: block.start)
+    starts = [recording.start, *(block.end + GAP_SECONDS for block in held)]
+    ends = [*(block.start - GAP_SECONDS for block in held), recording.end]
+    return [recording.part(start, end) for start, end in zip(starts, ends, strict=True) if end > start]
+
+
 def hold_out_blocks(source: Source, share: float) -> Split:
     """Hold out about a share of each long recording."""
     train, valid = [], []
@@ -56,9 +65,6 @@ def hold_out_blocks(source: Source, share: float) -> Split:
         edges = _edges(recording)
         blocks = [recording.part(start, end) for start, end in zip(edges, edges[1:], strict=False)]
         held = [blocks[index] for index in _choose(blocks, share)] if blocks else []
-        starts = [recording.start, *(block.end + GAP_SECONDS for block in held)]
-        ends = [*(block.start - GAP_SECONDS for block in held), recording.end]
-        between = [recording.part(start, end) for start, end in zip(starts, ends, strict=True) if end > start]
-        train += between if held else [recording]
+        train += between(recording, held) if held else [recording]
         valid += held
     return Split(train, valid)

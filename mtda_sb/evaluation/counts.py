@@ -13,13 +13,22 @@ COLLAR, COLLAR_SHARE = SECOND // 5, 0.2
 ROUNDING = 500  # nanoseconds; sed_scores_eval compares times to the microsecond
 
 
-class Counts(NamedTuple):
+class Changes(NamedTuple):
+    """What a count is made of. Each amount counts at its rank's level and at all lower ones, and lies at a time."""
+
+    ranks: np.ndarray
+    amounts: np.ndarray
+    times: np.ndarray
+
+
+class Counts:
     """Entry i is for the scores of at least `levels[i]`. The levels rise, and the last is infinite."""
 
-    levels: np.ndarray
-    hits: np.ndarray
-    false_alarms: np.ndarray
-    positives: int
+    def __init__(self, levels: np.ndarray, hits: Changes, false_alarms: Changes, positive_times: np.ndarray) -> None:
+        self.levels, self.hit_changes, self.false_alarm_changes = levels, hits, false_alarms
+        self.hits = at_or_above(hits.ranks, hits.amounts, len(levels))
+        self.false_alarms = at_or_above(false_alarms.ranks, false_alarms.amounts, len(levels))
+        self.positive_times, self.positives = positive_times, len(positive_times)
 
     def above(self, thresholds: np.ndarray) -> np.ndarray:
         """The entries for the scores above each threshold."""
@@ -35,10 +44,10 @@ def at_or_above(ranks: np.ndarray, weights: np.ndarray, levels: int) -> np.ndarr
     return np.cumsum(np.bincount(ranks + 1, weights, levels + 1)[:0:-1])[::-1]
 
 
-def _unit_counts(scores: np.ndarray, positive: np.ndarray) -> Counts:
+def _unit_counts(scores: np.ndarray, positive: np.ndarray, times: np.ndarray) -> Counts:
     levels, ranks = np.unique(scores, return_inverse=True)
-    hits, false_alarms = (at_or_above(ranks, chosen, len(levels) + 1) for chosen in (positive, ~positive))
-    return Counts(np.append(levels, np.inf), hits, false_alarms, int(positive.sum()))
+    hits, false_alarms = (Changes(ranks[own], np.ones(own.sum()), times[own]) for own in (positive, ~positive))
+    return Counts(np.append(levels, np.inf), hits, false_alarms, times[positive])
 
 
 def _peaks(track: Track, spans: np.ndarray, units: np.ndarray) -> np.ndarray:
@@ -69,13 +78,14 @@ def segment_counts(track: Track, recordings: np.ndarray, by_mean: bool) -> Count
     scores = _means(track, spans, units) if by_mean else _peaks(track, spans, units)
     positive, seconds = _positive(track, spans, units), np.column_stack([starts, starts + 1]) * SECOND
     counted = positive | (covered(seconds, track.unsure) == 0)  # a doubtful sound may reach into the rest of its second
-    return _unit_counts(scores[counted], positive[counted])
+    return _unit_counts(scores[counted], positive[counted], seconds[counted, 0])
 
 
 def clip_counts(track: Track, recording_of_span: np.ndarray) -> Counts:
     """Per recording. A recording's score is its peak: a class is tagged when an event of it is detected."""
-    _, units = np.unique(recording_of_span, return_inverse=True)
-    return _unit_counts(_peaks(track, track.scored, units), _positive(track, track.scored, units))
+    _, firsts, units = np.unique(recording_of_span, return_index=True, return_inverse=True)
+    spans = track.scored
+    return _unit_counts(_peaks(track, spans, units), _positive(track, spans, units), spans[firsts, 0])
 
 
 def detections(track: Track, threshold: float) -> np.ndarray:

@@ -1,8 +1,9 @@
-"""What `mtda-sb evaluate` reads: labels, durations and a folder of score files."""
+"""What `mtda-sb evaluate` reads: labels and durations, and score files, a table of events or a model's scores."""
 
 import logging
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+import shlex
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,13 +12,14 @@ import numpy as np
 from mtda_sb.data.audio.audit import audit
 from mtda_sb.data.audio.reading import AudioFile, find_audio
 from mtda_sb.decoding.scores import FrameScores
+from mtda_sb.evaluation.event_tables import as_scores, read_events
 from mtda_sb.evaluation.reference import Reference
 from mtda_sb.evaluation.score_files import read_score_files
 from mtda_sb.labels.dialects import ReadingSettings
-from mtda_sb.labels.matching import Extent, bind, fit, take_marked_spans
+from mtda_sb.labels.matching import Extent, bind, fit, match_labels, take_marked_spans
 from mtda_sb.labels.names import NameIndex, nfc
 from mtda_sb.labels.reading import read_labels
-from mtda_sb.labels.records import Annotation, Event, Labels, with_aliases
+from mtda_sb.labels.records import Annotation, Event, Labels, counts_as, with_aliases, yaml_text
 from mtda_sb.labels.tables import raise_any, read_durations
 from mtda_sb.labels.vocabulary import Vocabulary
 from mtda_sb.utils.errors import UserError, first_few, suggest
@@ -54,7 +56,7 @@ class Inputs(NamedTuple):
         return len(self.scores) / (len(self.scores) + self.missing + self.left_out)
 
 
-def load_for_evaluation(truth: Truth, scores_folder: Path) -> Inputs:
+def from_score_files(truth: Truth, scores_folder: Path) -> Inputs:
     found = (file for file in visible_files(scores_folder) if file.suffix.lower() == ".tsv")
     files = {file.relative_to(scores_folder).as_posix()[:-4]: file for file in found}
     labels = read_labels(truth.labels, truth.reading, files)
@@ -63,11 +65,7 @@ def load_for_evaluation(truth: Truth, scores_folder: Path) -> Inputs:
         raise UserError(f"{scores_folder} holds no score files (.tsv). Write them with mtda-sb detect --scores.")
     classes = read_score_files({"": next(iter(files.values()))})[1]
     annotations, missing = bind_truth(truth, labels, list(files), classes)
-    if missing and not (truth.allow_incomplete and annotations):
-        raise UserError(
-            f"{len(missing)} of {len(labels.recordings)} labelled recordings have no score file in {scores_folder} "
-            f"({first_few(missing)}). To score only the others, pass --allow_incomplete_test."
-        )
+    _refuse_missing(truth, missing, annotations, f"no score file in {scores_folder}")
     if left_out := sorted(files.keys() - annotations.keys()):
         labels.warnings.append(f"{len(left_out)} score files have no labels and are left out ({first_few(left_out)}).")
     scores, classes = read_score_files({name: files[name] for name in annotations})
@@ -79,6 +77,68 @@ def load_for_evaluation(truth: Truth, scores_folder: Path) -> Inputs:
             "the score files. To count the rest as undetected, pass --allow_incomplete_test."
         )
     return Inputs(scores, classes, reference, len(missing), len(left_out))
+
+
+def from_model(
+    truth: Truth, classes: Sequence[str], score: Callable[[Mapping[str, Path]], dict[str, FrameScores]]
+) -> Inputs:
+    """`score` takes the labelled recordings of `truth.audio`, once the labels have been checked."""
+    assert truth.audio is not None
+    files = find_audio(truth.audio)
+    labels = read_labels(truth.labels, truth.reading, files)
+    raise_any(labels.problems)
+    annotations, missing = bind_truth(truth, labels, list(files), classes)
+    _refuse_missing(truth, missing, annotations, f"no audio in {truth.audio}")
+    if left_out := sorted(files.keys() - annotations.keys()):
+        labels.warnings.append(f"{len(left_out)} recordings have no labels and are left out ({first_few(left_out)}).")
+    reference = make_reference(truth, labels, annotations, classes)
+    return Inputs(
+        score({name: files[name] for name in annotations}), list(classes), reference, len(missing), len(left_out)
+    )
+
+
+def from_events(truth: Truth, table: Path, settings: ReadingSettings, vocabulary: Vocabulary) -> Inputs:
+    """A recording that the table does not name has no detections. The other arguments say how to read the table."""
+    names = list(_lengths(truth))
+    labels = read_labels(truth.labels, truth.reading, names)
+    raise_any(labels.problems)
+    annotations, missing = bind_truth(truth, labels, names, ())
+    _refuse_missing(truth, missing, annotations, f"no duration in {truth.durations or truth.audio}")
+    written = {
+        label for each in annotations.values() for label in [*each.tags, *(event.label for event in each.events)]
+    }
+    classes = sorted({name for label in written for name in counts_as(label, truth.vocabulary.aliases)})
+    reference = make_reference(truth, labels, annotations, classes)
+
+    events = read_events(table, settings, names, "--events_setting")
+    replace(vocabulary, classes=vocabulary.classes or ["*"]).apply([events], classes)
+    if (found := events.names()) and not found & set(classes):
+        raise UserError(
+            f"{table} has the classes {first_few(sorted(found))}, and the labels have {first_few(classes)}. Say which "
+            f"are the same, as in: --events_setting {shlex.quote('rename: ' + yaml_text({min(found): classes[0]}))}"
+        )
+    if unscored := sorted(found - set(classes)):
+        logger.warning("The labels have no event of %s, so those detections are not scored.", first_few(unscored, 10))
+    detected, strangers = match_labels(events, names)
+    if events.recordings and not detected.keys() & annotations.keys():
+        raise UserError(f"{table} names none of the labelled recordings ({first_few(events.recordings)}).")
+    left_out = [*strangers, *(detected.keys() - annotations.keys())]
+    if left_out:
+        logger.warning("%d recordings have no labels and are left out (%s).", len(left_out), first_few(left_out))
+    columns, scores = {name: index for index, name in enumerate(classes)}, {}
+    for name, extent in extents_of(list(annotations), truth).items():
+        own = fit(detected[name], extent, events).events if name in detected else []
+        scores[name] = as_scores(with_aliases(own, truth.vocabulary.aliases), columns, extent.duration)
+    raise_any(events.problems)
+    return Inputs(scores, classes, reference, len(missing), len(left_out))
+
+
+def _refuse_missing(truth: Truth, missing: Sequence[str], found: Collection[str], lack: str) -> None:
+    if missing and not (truth.allow_incomplete and found):
+        raise UserError(
+            f"{len(missing)} of {len(missing) + len(found)} labelled recordings have {lack} ({first_few(missing)}). "
+            "To score only the others, pass --allow_incomplete_test."
+        )
 
 
 def _cover_only_a_part(scores: FrameScores, reference: Reference, name: str) -> bool:
@@ -107,7 +167,7 @@ def bind_truth(
 def make_reference(
     truth: Truth, labels: Labels, annotations: Mapping[str, Annotation], classes: Sequence[str]
 ) -> Reference:
-    extents, aliases = _extents(list(annotations), truth), truth.vocabulary.aliases
+    extents, aliases = extents_of(list(annotations), truth), truth.vocabulary.aliases
     events, known = {}, {}
     for name, annotation in annotations.items():
         fitted = fit(annotation, extents[name], labels)
@@ -128,9 +188,13 @@ def make_reference(
     return reference
 
 
-def _extents(names: Sequence[str], truth: Truth) -> dict[str, Extent]:
-    place = truth.durations or truth.audio or Path()
-    known: Mapping[str, float | Path] = read_durations(place) if truth.durations else find_audio(place)
+def _lengths(truth: Truth) -> Mapping[str, float | Path]:
+    """By recording: its duration, or the file that has it."""
+    return read_durations(truth.durations) if truth.durations else find_audio(truth.audio or Path())
+
+
+def extents_of(names: Sequence[str], truth: Truth) -> dict[str, Extent]:
+    place, known = truth.durations or truth.audio, _lengths(truth)
     index = NameIndex(known)
     found = {name: index.find(name) for name in names}
     if lacking := [name for name, match in found.items() if match is None]:

@@ -4,11 +4,12 @@ sed_scores_eval holds a [thresholds, detections, events] array for each recordin
 classes on 10 s clips. This gives the same counts.
 """
 
+from collections import Counter
 from collections.abc import Mapping
 
 import numpy as np
 
-from mtda_sb.evaluation.counts import Counts, at_or_above
+from mtda_sb.evaluation.counts import Changes, Counts, at_or_above
 from mtda_sb.evaluation.timeline import Track
 from mtda_sb.labels.spans import covered, cut_at_seconds, lengths, overlaps
 
@@ -76,10 +77,19 @@ class Detections:
 
     def counts(self, dtc: float, gtc: float) -> Counts:
         hits = self._hits(_reaches(self._labelled, dtc, self.spans), gtc)
-        return Counts(self.levels, hits, self.total(self.are_false(dtc)), len(self._track.events))
+        false = self.are_false(dtc)
+        ranks, signs = (
+            np.append(self.born[false], self.grows[false]),
+            np.repeat(np.array([1, -1], np.int8), false.sum()),
+        )
+        false_alarms = Changes(ranks, signs, np.tile(self.spans[false, 0], 2))
+        return Counts(self.levels, hits, false_alarms, self._track.events[:, 0])
 
-    def _hits(self, relevant: np.ndarray, gtc: float) -> np.ndarray:
-        """Per level, the events that relevant detections cover by at least `gtc`.
+    def false_alarms_at(self, level: int, dtc: float) -> np.ndarray:
+        return self.spans[self.are_false(dtc) & (self.grows < level) & (level <= self.born)]
+
+    def _hits(self, relevant: np.ndarray, gtc: float) -> Changes:
+        """The events that relevant detections cover by at least `gtc`.
 
         The relevant time changes in two ways as the threshold falls. A relevant detection adds its own steps when it
         is born. And a detection's whole span is added or taken away if its parent's relevance differs from its own.
@@ -91,7 +101,7 @@ class Detections:
         signs = np.concatenate([np.ones(own.sum(), np.int64), np.where(relevant[flips], -1, 1)])
         changes, event, shared = overlaps(spans, events)
         if not len(event):
-            return np.zeros(len(self.levels))
+            return Changes(event, event, event)
 
         order = np.lexsort((-ranks[changes], event))
         event, rank, amount = event[order], ranks[changes][order], (signs[changes] * lengths(shared))[order]
@@ -99,7 +109,7 @@ class Detections:
         running = np.cumsum(amount)
         coverage = running - (running - amount)[is_first][np.cumsum(is_first) - 1]
         found = _reaches(coverage, gtc, events[event]).astype(np.int64)
-        return at_or_above(rank, found - np.where(is_first, 0, np.roll(found, 1)), len(self.levels))
+        return Changes(rank, found - np.where(is_first, 0, np.roll(found, 1)), events[event, 0])
 
 
 class CrossTriggers:
@@ -113,11 +123,21 @@ class CrossTriggers:
         order = np.argsort(pieces[:, 0])
         self._pieces, self._classes = pieces[order], classes[origins[order]]
 
-    def rates(self, label: str, spans: np.ndarray, cttc: float) -> np.ndarray:
-        """What each span adds to the cross-triggers per nanosecond of labelled time, averaged over other classes."""
+    def _triggers(self, label: str, spans: np.ndarray, cttc: float) -> tuple[np.ndarray, np.ndarray]:
+        """Each pair of a span and another class whose events cover at least `cttc` of it."""
         count = len(self._index)
         rows, pieces, shared = overlaps(spans, self._pieces)
         pairs, pair_of = np.unique(rows * count + self._classes[pieces], return_inverse=True)
         rows, classes = np.divmod(pairs, count)
         triggers = _reaches(np.bincount(pair_of, lengths(shared)), cttc, spans[rows]) & (classes != self._index[label])
-        return np.bincount(rows, triggers / self._time[classes], len(spans)) / max(count - 1, 1)
+        return rows[triggers], classes[triggers]
+
+    def rates(self, label: str, spans: np.ndarray, cttc: float) -> np.ndarray:
+        """What each span adds to the cross-triggers per nanosecond of labelled time, averaged over other classes."""
+        rows, classes = self._triggers(label, spans, cttc)
+        return np.bincount(rows, 1 / self._time[classes], len(spans)) / max(len(self._index) - 1, 1)
+
+    def counts(self, label: str, spans: np.ndarray, cttc: float) -> dict[str, int]:
+        """How many of the spans lie on each other class, the most first."""
+        names = list(self._index)
+        return dict(Counter(names[index] for index in self._triggers(label, spans, cttc)[1]).most_common())

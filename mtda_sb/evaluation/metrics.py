@@ -1,6 +1,7 @@
 """PSDS, mpAUC and F1 with DCASE's settings. Each equals sed_scores_eval's, which also joins the classes' PSD-ROCs."""
 
 import warnings
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from statistics import fmean
@@ -11,6 +12,7 @@ import numpy as np
 from mtda_sb.decoding.scores import FrameScores
 from mtda_sb.evaluation.counts import Counts, clip_counts, event_f1, segment_counts
 from mtda_sb.evaluation.intersections import CrossTriggers, Detections
+from mtda_sb.evaluation.intervals import Bootstrap
 from mtda_sb.evaluation.reference import Reference
 from mtda_sb.evaluation.timeline import Timeline
 from mtda_sb.labels.spans import SECOND, lengths
@@ -83,6 +85,7 @@ class ClassScorer:
     def __init__(self, scorer: "Scorer", label: str) -> None:
         self.label, self._scorer, self._track = label, scorer, scorer.timeline.track(label)
         self._counts: dict[Criteria, Counts] = {}
+        self.hours = float(lengths(self._track.scored).sum()) / HOUR
 
     @cached_property
     def _detections(self) -> Detections:
@@ -117,8 +120,34 @@ class ClassScorer:
         return {
             **({"precision": hits / (hits + false_alarms)} if hits + false_alarms else {}),
             "recall": hits / counts.positives,
-            "false_alarms_per_hour": false_alarms * HOUR / float(lengths(self._track.scored).sum()),
+            "false_alarms_per_hour": false_alarms / self.hours,
         }
+
+    def confusions(self, threshold: float) -> dict[str, int]:
+        """How many of the false alarms lie on the events of each other class."""
+        level = int(self.intersections(INTERSECTION).above(np.array(threshold)))
+        false_alarms = self._detections.false_alarms_at(level, INTERSECTION.dtc)
+        return self._scorer.cross_triggers.counts(self.label, false_alarms, INTERSECTION.dtc)
+
+    def resample(self, bootstrap: Bootstrap, threshold: float) -> None:
+        """Add this class's headline figures in every draw."""
+        kind = "clip" if self._scorer.reference.kind == "weak" else "intersection"
+        counts, hours = self.counts(kind), bootstrap.hours(self._track.scored)
+        at = bootstrap.tally(counts, counts.above(np.array([threshold])))
+        bootstrap.add(f"{kind}_f1", 2 * at.hits / (2 * at.hits + at.misses + at.false_alarms))
+        if kind == "clip":
+            return
+        bootstrap.add("recall", at.recall)
+        bootstrap.add("false_alarms_per_hour", at.false_alarms / hours)
+        if "precision" in self.at_threshold(threshold):
+            bootstrap.add("precision", at.hits / (at.hits + at.false_alarms))
+        curve = bootstrap.curve(self.intersections(PSDS1), MAX_PER_HOUR * self.hours)
+        bootstrap.add_curve("psds1", curve.false_alarms / (MAX_PER_HOUR * hours), curve.recall, less_spread=True)
+        if negatives := self.segments.false_alarms[0]:
+            curve = bootstrap.curve(self.segments, MAX_FPR * negatives)
+            bootstrap.add_curve(
+                "mpauc", curve.false_alarms / (MAX_FPR * bootstrap.negatives(self.segments)), curve.recall
+            )
 
     def psd_roc(self, criteria: Criteria, thresholds: np.ndarray | None = None) -> Curve:
         """Over all thresholds, or over the given ones alone."""
@@ -194,46 +223,62 @@ class Scorer:
         return self.mpauc() if kind == "soft" else self.f1("clip", {})
 
 
-def _timed_results(scorer: Scorer, thresholds: Mapping[str, float]) -> dict[str, Result]:
-    psd_rocs: dict[str, dict[str, Curve]] = {}
-    f1_scores: dict[str, dict[str, float]] = {}
-    rates: dict[str, dict[str, float]] = {"precision": {}, "recall": {}, "false_alarms_per_hour": {}}
-    rocs = {}
-    for each in scorer:
-        own = {
-            "psds1": each.psd_roc(PSDS1),
-            "psds1_50_thresholds": each.psd_roc(PSDS1, FIFTY_THRESHOLDS),
-            "psds1_without_empty_clips": each.psd_roc_without_empty_clips(),
-            "psds2": each.psd_roc(PSDS2),
-        }
-        for metric, curve in own.items():
-            psd_rocs.setdefault(metric, {})[each.label] = curve
-        rocs[each.label] = each.roc()
+class _Figures:
+    """Collects one class after another."""
+
+    def __init__(self) -> None:
+        self.psd_rocs: dict[str, dict[str, Curve]] = defaultdict(dict)
+        self.rocs: dict[str, Curve | None] = {}
+        self.means: dict[str, dict[str, float]] = defaultdict(dict)
+
+    def add_timed(self, each: ClassScorer, threshold: float) -> None:
+        self.psd_rocs["psds1"][each.label] = each.psd_roc(PSDS1)
+        self.psd_rocs["psds1_50_thresholds"][each.label] = each.psd_roc(PSDS1, FIFTY_THRESHOLDS)
+        self.psd_rocs["psds1_without_empty_clips"][each.label] = each.psd_roc_without_empty_clips()
+        self.psd_rocs["psds2"][each.label] = each.psd_roc(PSDS2)
+        self.rocs[each.label] = each.roc()
         for kind in ("event", "intersection", "segment"):
-            f1_scores.setdefault(f"{kind}_f1", {})[each.label] = each.f1(kind, thresholds.get(each.label, 0.5))
-        for metric, value in each.at_threshold(thresholds.get(each.label, 0.5)).items():
-            rates[metric][each.label] = value
-    return {
-        **{metric: Result.of_psd_rocs(curves) for metric, curves in psd_rocs.items()},
-        "mpauc": Result.of_rocs(rocs),
-        **{metric: Result.macro(values) for metric, values in (f1_scores | rates).items()},
-    }
+            self.means[f"{kind}_f1"][each.label] = each.f1(kind, threshold)
+        rates = each.at_threshold(threshold)
+        for metric in ("precision", "recall", "false_alarms_per_hour"):
+            self.means[metric] |= {each.label: rates[metric]} if metric in rates else {}
+
+    def results(self) -> dict[str, Result]:
+        results = {metric: Result.of_psd_rocs(curves) for metric, curves in self.psd_rocs.items()}
+        if self.rocs:
+            results["mpauc"] = Result.of_rocs(self.rocs)
+        return results | {metric: Result.macro(values) for metric, values in self.means.items()}
 
 
 def evaluate(
     scores: Scores, classes: Sequence[str], reference: Reference, thresholds: Mapping[str, float] | None = None
 ) -> dict[str, Any]:
     """Every metric that the kind of label allows, overall and per class, as `results.json` holds them."""
-    scorer, thresholds = Scorer(scores, classes, reference), thresholds or {}
-    if reference.kind == "weak":
-        results = {"clip_f1": scorer.f1("clip", thresholds)}
-    else:
-        results = _timed_results(scorer, thresholds)
+    scorer, figures = Scorer(scores, classes, reference), _Figures()
+    bootstrap = Bootstrap(scorer.timeline, whole_recordings=reference.kind == "weak")
+    confusions = {}
+    for each in scorer:
+        threshold = (thresholds or {}).get(each.label, 0.5)
+        if reference.kind == "weak":
+            figures.means["clip_f1"][each.label] = each.f1("clip", threshold)
+        else:
+            figures.add_timed(each, threshold)
+            confusions[each.label] = each.confusions(threshold)
+        if bootstrap.has_enough:
+            each.resample(bootstrap, threshold)
+    results = figures.results()
     overall = {metric: result.overall for metric, result in results.items()}
     results.pop("psds1_without_empty_clips", None)
-    per_class = {name: {m: result.per_class.get(name) for m, result in results.items()} for name in scorer.classes}
+    events = {name: len(own) for name, own in scorer.timeline.events.items()}
+    per_class = {
+        name: {metric: result.per_class.get(name) for metric, result in results.items()} | {"events": events[name]}
+        for name in scorer.classes
+    }
     return overall | {
+        "events": sum(events.values()),
+        "intervals": bootstrap.intervals(overall),
         "per_class": per_class,
+        "confusions": {name: own for name, own in confusions.items() if own},
         "kind": reference.kind,
         "recordings": len(reference.events),
         "merged_events": reference.merged,

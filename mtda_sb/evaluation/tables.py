@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+from mtda_sb.utils.errors import first_few
+
 TITLES = {
     "psds1": "PSDS1",
     "psds1_50_thresholds": "PSDS1 (50)",
@@ -15,7 +17,9 @@ TITLES = {
     "precision": "precision",
     "recall": "recall",
     "false_alarms_per_hour": "false alarms/h",
+    "events": "events",
 }
+MOST_CONFUSIONS = 5
 Rows = tuple[list[str], list[list[object]]]
 
 
@@ -36,15 +40,40 @@ def summary_rows(results: Mapping[str, Any]) -> Rows:
     return metric_rows("source", scores)
 
 
-def left_out(values: Mapping[str, Any]) -> list[str]:
-    """A sentence for each reason why a source's means leave classes out."""
+def remarks(values: Mapping[str, Any]) -> list[str]:
+    """Sentences on a source's figures: how far to trust them, which classes are confused, and which are left out."""
+    sentences = []
+    if intervals := values.get("intervals"):
+        spans = (
+            f"{title} {intervals[key][0]:.2f} to {intervals[key][1]:.2f}"
+            for key, title in TITLES.items()
+            if key in intervals
+        )
+        sentences.append(f"95% intervals: {', '.join(spans)}.")
+    elif "intervals" in values:
+        sentences.append(
+            f"There is too little data ({values['events']} events) to say how far these figures can be trusted."
+        )
+    pairs = [(count, true, found) for found, own in values.get("confusions", {}).items() for true, count in own.items()]
+    if pairs:
+        worst = (f"{true} for {found} ({count})" for count, true, found in sorted(pairs, key=lambda pair: -pair[0]))
+        sentences.append(f"False alarms that take one class for another: {first_few(worst, MOST_CONFUSIONS)}.")
     reasons = {
         "classes_without_events": "Left out, because they do not occur",
         "classes_without_negatives": "Left out of mpAUC, because they sound in every second",
     }
-    return [f"{reason}: {', '.join(values[key])}." for key, reason in reasons.items() if values.get(key)]
+    return sentences + [f"{why}: {first_few(values[key], 30)}." for key, why in reasons.items() if values.get(key)]
 
 
 def class_rows(values: Mapping[str, Any]) -> Rows:
     header, rows = metric_rows("class", values["per_class"])
     return header, [*rows, ["(all)", *(values[key] for key in TITLES if key in values)]]
+
+
+def short_of_goal(results: Mapping[str, Any]) -> str:
+    if not results["short_of_goal"]:
+        return "Every class reaches the goal on validation."
+    return (
+        f"These classes cannot be shown to reach the goal on validation: {first_few(results['short_of_goal'], 100)}. "
+        "Each has the threshold that comes nearest, or its usual one if it is never found there."
+    )

@@ -68,6 +68,7 @@ class Timeline:
             end = max(int(edges[-1]), recordings[-1][1])
             start = (end // SECOND + 3) * SECOND  # an offset may pass the end a little
         self._frames, self.recordings = np.concatenate(frames), np.array(recordings, np.int64)
+        self.heard = union(self._heard.of(ALL, *reference.classes))  # for any class
         self.events = {name: events.of(name) for name in reference.classes}
 
     def track(self, label: str) -> Track:

@@ -1,8 +1,10 @@
 """Chooses each class's decoder and threshold on validation scores."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from statistics import median
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,6 +22,7 @@ MEDIAN_FRAMES = (7, 3, 15, 31)
 BOX_FRAMES = (8, 6, 10)
 BOX_RULES = [("relative", 2.0), ("relative", 1.5), ("relative", 3.0)] + [("absolute", x) for x in (0.15, 0.2, 0.3)]
 THRESHOLDS = np.round(np.arange(0.01, 1, 0.01), 2)
+GOAL_THRESHOLDS = np.concatenate([[0.001, 0.002, 0.005], THRESHOLDS, [0.995, 0.998, 0.999]])
 F1_KIND = {"strong": "intersection", "soft": "segment", "weak": "clip"}
 
 
@@ -86,3 +89,48 @@ def _threshold(f1: np.ndarray) -> float:
     """The middle of the thresholds that are nearly the best. The very best is often a lucky spike."""
     good = THRESHOLDS[f1 >= 0.98 * f1.max()]
     return float(good[len(good) // 2])
+
+
+class Goal(NamedTuple):
+    """What every class's threshold must achieve on validation."""
+
+    min_precision: float | None = None
+    max_false_alarms_per_hour: float | None = None
+
+
+def meet_goal(
+    goal: Goal, decoder: Decoder, scores: Mapping[str, Scores], references: Mapping[str, Reference]
+) -> tuple[Decoder, list[str]]:
+    """The decoder with the thresholds that find most within the goal, and the classes that cannot reach it.
+
+    Such a class takes the threshold that comes nearest. One that validation lacks keeps its own.
+    """
+    thresholds, reached = dict(zip(decoder.classes, decoder.thresholds, strict=True)), set()
+    for sources, group in deciding_sources(references).items():
+        totals = {label: np.zeros((3, len(GOAL_THRESHOLDS))) for label in group}  # hits, false alarms, hours
+        for source in sources:
+            for each in Scorer(decode_all(decoder, scores[source]), decoder.classes, references[source].about(group)):
+                counts = each.counts("clip" if references[source].kind == "weak" else "intersection")
+                at = counts.above(GOAL_THRESHOLDS)
+                totals[each.label] += np.broadcast_arrays(counts.hits[at], counts.false_alarms[at], each.hours)
+        for label, (hits, false_alarms, hours) in totals.items():
+            if not hits.any():
+                continue
+            shortfall = np.where(hits > 0, _shortfall(goal, hits, false_alarms, hours), np.inf)
+            nearest = shortfall == shortfall.min()
+            most = nearest & (hits == hits[nearest].max())
+            best = GOAL_THRESHOLDS[most & (false_alarms == false_alarms[most].min())]
+            thresholds[label] = float(best[len(best) // 2])
+            if shortfall.min() == 0:
+                reached.add(label)
+    return replace(decoder, thresholds=list(thresholds.values())), [name for name in thresholds if name not in reached]
+
+
+def _shortfall(goal: Goal, hits: np.ndarray, false_alarms: np.ndarray, hours: np.ndarray) -> np.ndarray:
+    """0 where the goal is met."""
+    shortfall = np.zeros(len(hits))
+    if goal.min_precision is not None:
+        shortfall += np.maximum(goal.min_precision - hits / np.maximum(hits + false_alarms, 1), 0)
+    if goal.max_false_alarms_per_hour is not None:
+        shortfall += np.maximum(false_alarms / hours - goal.max_false_alarms_per_hour, 0)
+    return shortfall

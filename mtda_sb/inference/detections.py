@@ -36,4 +36,4 @@ def detect_each(
                     if frames
                     else None
                 )
-                yield Detection(name, piece.duration, sorted(events), scores)
+                yield Detection(name, piece.duration, sorted(events), scores=scores)

@@ -30,6 +30,10 @@ COLUMN_NAMES = {
     "confidence": ("confidence", "soft_label", "soft_value", "probability"),
     "verdict": ("verdict", "correct", "is_correct", "present", "is_present", "presence"),
     "tags": ("event_labels", "labels", "tags"),
+    # detect --clock:
+    "event_time": ("datetime",),
+    "recording_start": ("recording_start",),
+    "recording_duration": ("recording_duration",),
     # Raven, over a sequence of files:
     "selection": ("selection",),
     "file_offset": ("file_offset",),
@@ -77,6 +81,7 @@ MAYBE_A_VERDICT = re.compile(r"valid|verif|confirm|accept|reject|exclu|delet|kee
 YES = ("yes", "y", "true", "t", "1", "1.0", "pos", "correct", "present")
 NO = ("no", "n", "false", "f", "0", "0.0", "neg", "incorrect", "wrong", "absent")
 UNSURE = ("unk", "unsure", "?", "maybe", "uncertain", "unknown", "")
+REVIEWED = "verdict"  # with this title, a table speaks only for its own rows
 QUIET = "nocall"  # BirdNET's row for a recording in which it found nothing
 
 
@@ -99,3 +104,4 @@ class ReadingSettings:
     decimal_mark: str | None = None
     default_label: str | None = None
     point_seconds: float | None = None
+    from_a_detector: bool = False  # a confidence is then a score, and needs no question

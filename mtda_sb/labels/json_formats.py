@@ -48,14 +48,15 @@ def read_recordings(file: Path) -> Table:
         raise UserError(
             f"{file} must be Label Studio's JSON export, or list recordings with filename and events ({error!r})."
         ) from None
-    return Table.of_rows(file, [["filename", *HEADER], *rows], first_line=0)
+    return Table.of_rows(file, [["filename", *HEADER, "recording_start", "recording_duration"], *rows], first_line=0)
 
 
 def _detected(recording: dict[str, Any], file: Path) -> Rows:
+    name, about = recording["filename"], [recording.get("recording_start"), recording.get("duration")]
     for event in recording["events"]:
-        yield [recording["filename"], event["onset"], event["offset"], event["event_label"], event.get("confidence", 1)]
+        yield [name, event["onset"], event["offset"], event["event_label"], event.get("confidence", 1), *about]
     if not recording["events"]:
-        yield [recording["filename"]]
+        yield [name, *[None] * len(HEADER), *about]
 
 
 def _label_studio_task(task: dict[str, Any], file: Path) -> Rows:

@@ -56,6 +56,7 @@ def _joined(labels: Labels, found: str, claimants: list[str]) -> Annotation:
         first.events += other.events
         first.lines += other.lines
         first.unsure += other.unsure
+        first.judged |= other.judged
         first.tags = list(dict.fromkeys(first.tags + other.tags))
         if other.heard is not None:
             first.heard = (first.heard or []) + other.heard
@@ -71,6 +72,9 @@ def bind(
         annotations = {name: annotations.get(name) or Annotation("") for name in names}
     elif isinstance(annotated, Path):
         _add_listed_spans(annotations, labels, annotated, settings, names)
+    elif annotated is None and labels.verdict_files:
+        for annotation in annotations.values():
+            annotation.heard = list(annotation.judged)
     return dict(sorted(annotations.items())), missing
 
 

@@ -15,7 +15,7 @@ from mtda_sb.labels.tables import Table
 from mtda_sb.labels.textgrid import read_textgrid
 from mtda_sb.labels.workbook import read_workbook
 from mtda_sb.utils.allocator import without_garbage_collection
-from mtda_sb.utils.errors import UserError
+from mtda_sb.utils.errors import UserError, first_few
 from mtda_sb.utils.files import visible_files
 
 TEXT_SUFFIXES = (".txt", ".tsv", ".csv", ".jams", ".ann", ".lab")
@@ -36,7 +36,10 @@ def read_labels(path: Path, settings: ReadingSettings | None = None, recordings:
     def is_recording(cell: str) -> bool:
         return cell.lower().endswith(AUDIO_SUFFIXES) or name_key(cell) in known()
 
-    for file in _label_files(path, labels):
+    files = label_files(path)
+    if not files:
+        labels.problems.append(f"{path} holds no label file ({', '.join(TEXT_SUFFIXES + EDITORS_SUFFIXES)}).")
+    for file in files:
         relative = file.relative_to(path).as_posix() if path.is_dir() else file.name
         name = re.sub(r"(\.Table\.\d+)?(\.selections)?\.\w+$", "", relative, flags=re.IGNORECASE)
         try:
@@ -47,6 +50,10 @@ def read_labels(path: Path, settings: ReadingSettings | None = None, recordings:
             RowReader(table, name, labels, own, is_recording).read()
         except UserError as error:
             _note_fault(labels, str(error), path.is_dir())
+    if labels.verdict_files and not labels.problems and (others := set(map(str, files)) - labels.verdict_files):
+        labels.problems.append(
+            f"{path} mixes verdicts with other labels ({first_few(sorted(others))}). Make them two sources."
+        )
     if any(annotation.tags for annotation in labels.recordings.values()):
         if any(annotation.events for annotation in labels.recordings.values()):
             labels.problems.append(f"{path} mixes timed events with clip tags. Make them two sources.")
@@ -54,15 +61,13 @@ def read_labels(path: Path, settings: ReadingSettings | None = None, recordings:
     return labels
 
 
-def _label_files(path: Path, labels: Labels) -> list[Path]:
+def label_files(path: Path) -> list[Path]:
     if not path.is_dir():
         return [path]
     visible = [file for file in visible_files(path) if not file.name.startswith("~$")]  # Excel's lock files
     files = [file for file in visible if file.suffix.lower() in TEXT_SUFFIXES]
     exported = {file.with_suffix("") for file in files}
     files += [f for f in visible if f.suffix.lower() in EDITORS_SUFFIXES and f.with_suffix("") not in exported]
-    if not files:
-        labels.problems.append(f"{path} holds no label file ({', '.join(TEXT_SUFFIXES + EDITORS_SUFFIXES)}).")
     return sorted(files)
 
 

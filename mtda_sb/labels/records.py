@@ -36,6 +36,9 @@ class Annotation:
     unsure: list[Event] = field(default_factory=list)
     background: list[Event] = field(default_factory=list)  # labelled, but of no class that is learnt
     heard: list[Event] | None = None  # None for the whole recording
+    judged: dict[Event, bool] = field(default_factory=dict)  # the hits of which a person said yes or no
+    start: str = ""  # the date and time of the recording, and its seconds, where the table has them
+    duration: float = 0.0
     in_samples: bool = False  # the times wait for the recording's sample rate
     next_recording: str | None = None  # where a Raven selection that outlasts this recording goes on
 
@@ -51,6 +54,7 @@ class Labels:
     named_by_file: set[str] = field(default_factory=set)  # recordings known only by their label file's name
     from_raven: set[str] = field(default_factory=set)  # these may carry the folders of another computer
     is_sequence: bool = False  # one Raven table covers several files, and has no row for a quiet one
+    verdict_files: set[str] = field(default_factory=set)  # tables that speak only for their own rows
     points: dict[str, list[str]] = field(default_factory=dict)  # by label, where it marks only an instant
     remedies: Counter[str] = field(default_factory=Counter)  # how many files need each line
     whole_tags: set[str] = field(default_factory=set)  # tags from a table with one tag a row
@@ -59,7 +63,9 @@ class Labels:
         """Every label that is written."""
         names = set(self.points)
         for annotation in self.recordings.values():
-            names.update(annotation.tags, (span.label for span in annotation.events + annotation.unsure))
+            names.update(
+                annotation.tags, (span.label for span in [*annotation.events, *annotation.unsure, *annotation.judged])
+            )
         return names
 
     def annotation(self, name: str, file: str) -> Annotation:

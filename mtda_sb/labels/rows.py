@@ -32,12 +32,17 @@ class RowReader:
         self._selections: dict[str, object] = {}
         self._graded: list[Event] = []  # the rows that have a confidence
         self._sequence: set[str] = set()
+        self._is_review = False
+        if table.header and {"verdict", "onset"} <= self._roles.keys():
+            self._is_review = column_key(table.header[self._roles["verdict"]]) == dialects.REVIEWED
 
     def read(self) -> None:
         table, labels = self._table, self._labels
         is_raven_without_rows = "selection" in self._roles and next(table.rows([]), None) is None
         if "file" not in self._roles or is_raven_without_rows:
             self._own = labels.own_recording(self._name, table.path)
+        if self._is_review:
+            labels.verdict_files.add(self._file)
         read_row = self._read_events if "onset" in self._roles else self._read_tags
         for line, cells in table.rows(labels.problems):
             try:
@@ -141,6 +146,10 @@ class RowReader:
 
     def _read_events(self, line: int, cells: list[str]) -> None:
         roles, annotation = self._roles, self._annotation(line, cells)
+        if "recording_start" in roles:
+            annotation.start = cells[roles["recording_start"]]
+        if "recording_duration" in roles and cells[roles["recording_duration"]] and not annotation.duration:
+            annotation.duration = self._table.number(cells[roles["recording_duration"]], line, "recording_duration")
         if cells[roles["onset"]] in ("", "nan") and self._says_nothing(cells):
             return
         onset, offset = self._times(line, cells)
@@ -155,6 +164,9 @@ class RowReader:
             self._selections[cells[roles["selection"]]] = selection
         for label, sounds in statements:
             event = Event(onset, offset, label, confidence)
+            is_judged = self._is_review and label and 0 <= onset < offset
+            if is_judged and sounds is not None and annotation.judged.setdefault(Event(*event[:3]), sounds) != sounds:
+                raise self._table.error(line, f"another row gives this {label} the opposite verdict. Keep one.")
             if sounds and label != dialects.QUIET:
                 self._labels.add(annotation, event, line)
                 if graded:
@@ -189,7 +201,7 @@ class RowReader:
         if all(event.confidence >= 1 for event in self._graded):
             return
         self._labels.kind = "soft"
-        if "confidence" in self._settings.columns:
+        if "confidence" in self._settings.columns or self._settings.from_a_detector:
             return
         if self._columns.confidence_is_a_detectors or not _on_a_grid(self._graded):
             position = self._roles["confidence"]

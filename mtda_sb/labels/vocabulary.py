@@ -133,6 +133,11 @@ def _translate(annotation: Annotation, meanings: Mapping[str, str | None]) -> No
         unsure.append(Event(0.0, float("inf"), ALL))
     annotation.events, annotation.lines, annotation.unsure = events, lines, unsure
     annotation.tags = [tag for tag in tags if tag]
+    annotation.judged = {
+        hit._replace(label=meaning): sounds
+        for hit, sounds in annotation.judged.items()
+        if (meaning := meanings[hit.label])
+    }
 
 
 def _check_points(labels: Labels, meanings: Mapping[str, str | None]) -> list[str]:

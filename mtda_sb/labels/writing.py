@@ -2,8 +2,9 @@
 
 import io
 import json
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from datetime import datetime, timedelta
 from itertools import chain, islice
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from mtda_sb.labels.tables import format_rows
 from mtda_sb.utils.errors import UserError
 
 HEADER = ["filename", "onset", "offset", "event_label", "confidence"]
+CLOCK_HEADER = ["datetime", "recording_start", "recording_duration"]
 RAVEN_HEADER = ["Selection", "View", "Channel", "Begin Time (s)", "End Time (s)", "Low Freq (Hz)", "High Freq (Hz)"]
 ROWS_IN_A_SHEET = 2**20 - 1
 TEXT_SUFFIXES = ("txt", "text", "tsv", "csv", "tab", "dat", "out", "log", "lab", "ann")
@@ -24,23 +26,41 @@ class Found:
     name: str
     duration: float = 0.0
     events: list[Event] = field(default_factory=list)
+    start: datetime | None = None
 
 
 def event_row(name: str, event: Event) -> list[object]:
     return [name, event.onset, event.offset, event.label, float(f"{event.confidence:.4g}")]
 
 
-def _rows(detections: Iterable[Found]) -> Iterator[list[object]]:
-    """As in DCASE's tables, a recording without events has a row with only its name."""
-    for found in detections:
-        yield from [event_row(found.name, event) for event in found.events] or [[found.name, "", "", "", ""]]
+def table_header(with_clock: bool) -> list[str]:
+    return HEADER + CLOCK_HEADER if with_clock else HEADER
 
 
-def _delimited(detections: Iterable[Found], separator: str) -> bytes:
-    return format_rows(chain([HEADER], _rows(detections)), separator).encode(errors="backslashreplace")
+def _date_and_time(start: datetime, event: Event) -> str:
+    return (start + timedelta(seconds=event.onset)).isoformat(timespec="milliseconds")
 
 
-def _xlsx(detections: Iterable[Found]) -> bytes:
+def table_rows(found: Found) -> list[list[object]]:
+    """As in DCASE's tables, a recording without events has a row with no times and no class."""
+    rows = [event_row(found.name, event) for event in found.events] or [[found.name, "", "", "", ""]]
+    if found.start is not None:
+        times = [_date_and_time(found.start, event) for event in found.events] or [""]
+        for row, time in zip(rows, times, strict=True):
+            row += [time, found.start.isoformat(), round(found.duration, 6)]
+    return rows
+
+
+def _table(detections: Sequence[Found]) -> tuple[list[str], Iterator[list[object]]]:
+    return table_header(any(found.start for found in detections)), chain.from_iterable(map(table_rows, detections))
+
+
+def _delimited(detections: Sequence[Found], separator: str) -> bytes:
+    header, rows = _table(detections)
+    return format_rows(chain([header], rows), separator).encode(errors="backslashreplace")
+
+
+def _xlsx(detections: Sequence[Found]) -> bytes:
     from openpyxl import Workbook
     from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE, WriteOnlyCell
 
@@ -51,25 +71,33 @@ def _xlsx(detections: Iterable[Found]) -> bytes:
         cell.data_type = "s"  # never a formula
         return cell
 
-    workbook, rows, content = Workbook(write_only=True), _rows(detections), io.BytesIO()
+    header, rows = _table(detections)
+    workbook, content = Workbook(write_only=True), io.BytesIO()
     for first in rows:
         sheet = workbook.create_sheet()
-        sheet.append(HEADER)
+        sheet.append(header)
         for row in chain([first], islice(rows, ROWS_IN_A_SHEET - 1)):
             sheet.append([as_cell(value) for value in row])
     workbook.save(content)
     return content.getvalue()
 
 
-def _json(detections: Iterable[Found]) -> bytes:
-    recordings = [
-        {
-            "filename": found.name,
-            "duration": found.duration,
-            "events": [dict(zip(HEADER[1:], event_row("", event)[1:], strict=True)) for event in found.events],
-        }
-        for found in detections
-    ]
+def _as_json(found: Found) -> dict[str, object]:
+    events = [dict(zip(HEADER[1:], event_row("", event)[1:], strict=True)) for event in found.events]
+    if found.start is None:
+        return {"filename": found.name, "duration": found.duration, "events": events}
+    for row, event in zip(events, found.events, strict=True):
+        row["datetime"] = _date_and_time(found.start, event)
+    return {
+        "filename": found.name,
+        "duration": found.duration,
+        "recording_start": found.start.isoformat(),
+        "events": events,
+    }
+
+
+def _json(detections: Sequence[Found]) -> bytes:
+    recordings = list(map(_as_json, detections))
     return (json.dumps(recordings, indent=2, ensure_ascii=False) + "\n").encode(errors="backslashreplace")
 
 
@@ -102,7 +130,7 @@ def _jams(found: Found, sample_rate: int) -> str:
     return json.dumps({"annotations": [annotation], "file_metadata": metadata, "sandbox": {}}, indent=2) + "\n"
 
 
-TABLE_FORMATS: dict[str, Callable[[Iterable[Found]], bytes]] = {
+TABLE_FORMATS: dict[str, Callable[[Sequence[Found]], bytes]] = {
     "tsv": lambda detections: _delimited(detections, "\t"),
     "csv": lambda detections: _delimited(detections, ","),
     "xlsx": _xlsx,

@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import jinja2
 import soundfile
 from matplotlib.figure import Figure
 
@@ -16,12 +15,12 @@ from mtda_sb.decoding.decoder import Decoder
 from mtda_sb.evaluation.held_out import HeldOut
 from mtda_sb.evaluation.metrics import Scorer, Scores
 from mtda_sb.evaluation.mistakes import Mistake, worst_mistakes
-from mtda_sb.evaluation.tables import class_rows, left_out, summary_rows
+from mtda_sb.evaluation.tables import class_rows, remarks, summary_rows
 from mtda_sb.evaluation.tuning import decode_all
 from mtda_sb.labels.records import Event
 from mtda_sb.report import plots
+from mtda_sb.report.templates import render
 from mtda_sb.utils.files import write_text
-from mtda_sb.utils.text_tables import cell
 
 MISTAKES = 3  # of each kind, per source
 LONGEST_EXCERPT = 8.0
@@ -55,7 +54,7 @@ def _section(name: str, held_out: HeldOut, raw: Scores, decoder: Decoder, values
     section = {
         "title": f"{held_out.split}/{name}",
         "table": class_rows(values),
-        "left_out": left_out(values),
+        "remarks": remarks(values),
     }
     if reference.kind == "weak":
         return section
@@ -90,10 +89,8 @@ def write_report(
     inside: Mapping[str, Figure],
 ) -> None:
     """`raw` are the scores on `held_out`, by source. `inside` are pictures of the model, by title."""
-    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
-    environment.filters["cell"] = cell
-    template = environment.from_string(Path(__file__).with_name("page.html").read_text(encoding="utf-8"))
-    page = template.render(
+    page = render(
+        "page.html",
         run=path.resolve().parent.name,
         summary=summary_rows(results),
         learning=_picture(plots.learning_figure(results["history"])) if results.get("history") else None,

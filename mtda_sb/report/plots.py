@@ -5,6 +5,7 @@ import io
 import math
 import warnings
 from collections.abc import Mapping, Sequence
+from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any
 
@@ -18,14 +19,15 @@ from mtda_sb.data.audio.audit import facts_of
 from mtda_sb.data.audio.reading import AudioFile, read_samples
 from mtda_sb.decoding.scores import FrameScores
 from mtda_sb.labels.records import Event
+from mtda_sb.report.activity import Activity
 from mtda_sb.utils.files import new_file
 
 plain_text = matplotlib.rc_context({"text.parse_math": False, "font.size": 9})
 COLUMNS = 1200
 SECONDS_AT_ONCE = 30
 TOP_HERTZ = 8000
-MOST_CLASSES = 12
-DETECTED, LABELLED, SCORE = "#e8890c", "#1b7f3b", "#24507a"
+MOST_CLASSES, MOST_DAYS = 12, 800
+DETECTED, LABELLED, SCORE, NOT_RECORDED = "#e8890c", "#1b7f3b", "#24507a", "#c9ced4"
 
 
 def png(figure: Figure) -> bytes:
@@ -164,4 +166,37 @@ def attention_figure(start: float, end: float, maps: Mapping[str, np.ndarray]) -
     for index, (title, values) in enumerate(maps.items(), 1):
         axes = figure.add_subplot(rows, columns, index, title=title, xlabel="CNN frame (s)", ylabel="encoder token (s)")
         axes.imshow(values, origin="lower", aspect="auto", extent=(start, end, start, end))
+    return figure
+
+
+@plain_text
+def activity_figure(activity: Activity) -> Figure:
+    """For the commonest classes, events per hour recorded, by day and hour. `activity` is by hour."""
+    cells = {period: datetime.fromisoformat(period) for period in activity.recorded}
+    days = sorted({time.date() for time in cells.values()})
+    if (span := (days[-1] - days[0]).days) <= MOST_DAYS:  # a recorder that has lost its clock says 1970
+        days = [days[0] + timedelta(number) for number in range(span + 1)]
+    column = {day: number for number, day in enumerate(days)}
+    totals = {label: sum(activity.events[period, label] for period in cells) for label in activity.classes}
+    shown = sorted(sorted(totals, key=lambda label: -totals[label])[:MOST_CLASSES]) or ["no events"]
+    figure = Figure((10, 0.8 + 2 * len(shown)), layout="constrained")
+    rows = figure.subplots(len(shown), sharex=True, squeeze=False)[:, 0]
+    colours = matplotlib.colormaps["YlOrRd"].with_extremes(bad=NOT_RECORDED)
+    for axes, label in zip(rows, shown, strict=True):
+        rates = np.full((24, len(days)), np.nan)
+        for period, time in cells.items():
+            rates[time.hour, column[time.date()]] = 3600 * activity.events[period, label] / activity.recorded[period]
+        extent = (-0.5, len(days) - 0.5, 0, 24)
+        top = max(np.nanmax(rates), 1)
+        image = axes.imshow(
+            rates, colours, origin="lower", aspect="auto", interpolation="none", extent=extent, vmin=0, vmax=top
+        )
+        figure.colorbar(image, label="events per hour", pad=0.01)
+        axes.set(ylabel="hour of the day", yticks=range(0, 25, 6))
+        axes.set_title(label, loc="left")
+    ticks = range(0, len(days), math.ceil(len(days) / 8))
+    rows[-1].set_xticks(ticks, [days[tick].isoformat() for tick in ticks])
+    rows[0].legend(
+        [Patch(color=NOT_RECORDED)], ["not recorded"], loc="lower right", bbox_to_anchor=(1, 0.98), frameon=False
+    )
     return figure

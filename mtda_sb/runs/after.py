@@ -14,6 +14,7 @@ from mtda_sb.decoding.scores import FrameScores
 from mtda_sb.evaluation.held_out import HeldOut
 from mtda_sb.evaluation.metrics import Scores
 from mtda_sb.evaluation.selection import choose
+from mtda_sb.evaluation.tuning import Goal
 from mtda_sb.inference.blueprint import Blueprint
 from mtda_sb.inference.model_folder import StoredModel, load_model
 from mtda_sb.inference.pipeline import Pipeline
@@ -27,7 +28,7 @@ from mtda_sb.utils.errors import UserError
 from mtda_sb.utils.files import new_folder, read_json, require_empty
 
 logger = logging.getLogger(__name__)
-RECOMPUTED = ("test", "valid", "decoder", "decoder_family", "data", "versions", "finished")
+RECOMPUTED = ("test", "valid", "decoder", "decoder_family", "data", "versions", "finished", "goal", "short_of_goal")
 
 
 def _corpus_of(runs: Sequence[Path], stored: StoredModel, options: Mapping[str, Any]) -> Corpus:
@@ -62,6 +63,11 @@ def _check_unseen(run: Path, corpus: Corpus, skip_test: bool) -> None:
         )
 
 
+def _goal(options: Mapping[str, Any]) -> Goal | None:
+    goal = Goal(*(options.get(name) for name in Goal._fields))
+    return None if goal == Goal() else goal
+
+
 def tune(run: Path, options: Mapping[str, Any]) -> dict[str, Any]:
     """Choose a finished run's decoders and thresholds again, and update its model and results."""
     read_run(run)
@@ -71,7 +77,8 @@ def tune(run: Path, options: Mapping[str, Any]) -> dict[str, Any]:
         corpus = _corpus_of([run], stored, options)
         facts = {key: value for key, value in read_json(run / RESULTS_FILE).items() if key not in RECOMPUTED}
         trained = Trained(run, stored.blueprint, stored.network, corpus, facts, device, options["decoder"])
-        return finish(replace(trained, skip_test=options["skip_test"], report=(run / REPORT_FILE).exists()))
+        trained = replace(trained, skip_test=options["skip_test"], goal=_goal(options))
+        return finish(replace(trained, report=(run / REPORT_FILE).exists()))
 
 
 def choose_rules(rule: str, members: Sequence[Any], valid: HeldOut, device: str) -> list[str]:
@@ -128,4 +135,4 @@ def ensemble(runs: Sequence[Path], output: Path, rule: str, options: Mapping[str
     plan = Blueprint(Ensemble, members=[member.blueprint for member in members], rules=rules)
     with new_folder(output) as folder:
         trained = Trained(folder, plan, Ensemble(networks, rules), corpus, facts, device, options["decoder"])
-        return finish(replace(trained, skip_test=options["skip_test"], is_run=False))
+        return finish(replace(trained, skip_test=options["skip_test"], goal=_goal(options), is_run=False))

@@ -3,7 +3,7 @@
 import logging
 import shutil
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
@@ -19,7 +19,7 @@ from mtda_sb.decoding.decoder import Decoder
 from mtda_sb.evaluation.held_out import HeldOut
 from mtda_sb.evaluation.metrics import Scores
 from mtda_sb.evaluation.score_files import write_score_folder
-from mtda_sb.evaluation.tuning import decode_all, tune_decoder
+from mtda_sb.evaluation.tuning import Goal, decode_all, meet_goal, tune_decoder
 from mtda_sb.inference.blueprint import Blueprint
 from mtda_sb.inference.model_card import model_card
 from mtda_sb.inference.model_folder import StoredModel, replacing_model
@@ -60,6 +60,7 @@ class Trained:
     report: bool = False
     is_run: bool = True  # otherwise `folder` is itself the model folder, and may be shared
     brain: MeanTeacherBrain | None = None  # that has just trained it
+    goal: Goal | None = None  # for the thresholds; by default the best F1
 
     @property
     def model_folder(self) -> Path:
@@ -94,6 +95,9 @@ def finish(trained: Trained) -> dict[str, Any]:
     store_first_model(trained)
     valid = trained.held_out("valid")
     decoder, raw = choose_decoder(trained, valid)
+    if trained.goal is not None:
+        decoder, unreached = meet_goal(trained.goal, decoder, raw, valid.references)
+        trained = replace(trained, facts={**trained.facts, "goal": trained.goal._asdict(), "short_of_goal": unreached})
     _store_unless_finished(trained, decoder)
     scored = {"test": run_test(trained, decoder)} if trained.corpus.test and not trained.skip_test else {}
     scored["valid"] = Scored(valid, raw, valid.measure(raw, decoder))

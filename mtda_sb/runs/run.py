@@ -2,7 +2,9 @@
 
 import logging
 import os
-from contextlib import ExitStack
+from collections.abc import Mapping
+from contextlib import ExitStack, suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -29,7 +31,8 @@ from mtda_sb.data.corpus import Corpus, has_fingerprint
 from mtda_sb.data.splits import identities
 from mtda_sb.data.windows import WindowDataset
 from mtda_sb.evaluation.held_out import HeldOut
-from mtda_sb.inference.model_folder import blueprint_of
+from mtda_sb.evaluation.tuning import Goal
+from mtda_sb.inference.model_folder import blueprint_of, find_model
 from mtda_sb.migrations import later_recipe_keys
 from mtda_sb.nnet.model import DualBranchSED
 from mtda_sb.runs import trial
@@ -109,14 +112,24 @@ def _run_stages(recipe: Recipe, corpus: Corpus, root: Path) -> dict[str, Any]:
     return results
 
 
+def _stored_settings(record: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+    stored = record.get("automatic", {"values": {}, "reason": ""})
+    return stored | {"values": {key: own for key, own in stored["values"].items() if given[key] in ("auto", 0, own)}}
+
+
 def automatic_settings(folder: Path, recipe: Recipe, corpus: Corpus) -> dict[str, Any]:
     """The `values` that follow from the corpus, and their `reason`. A run that has begun keeps its own."""
     given = recipe.load(Timing.names())
     if record := record_if_begun(folder):
-        stored = record.get("automatic", {"values": {}, "reason": ""})
-        values = {key: value for key, value in stored["values"].items() if given[key] in ("auto", 0, value)}
-        if "auto" not in (given | values).values():
-            return stored | {"values": values}
+        stored = _stored_settings(record, given)
+        if "auto" not in (given | stored["values"]).values():
+            return stored
+    elif (earlier := plan_of(recipe).init_from) and (
+        record := record_if_begun(find_model(Path(earlier).expanduser()).parent)
+    ):
+        stored = _stored_settings(record, given)  # its weights suit the settings that they were trained with
+        with suppress(UserError):  # unless a new class lies above its band
+            return stored | {"values": stored["values"] | choose_settings(corpus, given | stored["values"])[0]}
     values, reason = choose_settings(corpus, given)
     if reason:
         logger.info(reason)
@@ -198,7 +211,8 @@ class Run:
             if brain.stage == Stage.VALID and not is_distributed_initialized():  # what was learnt so far can be used
                 store_first_model(self._trained(brain, family, earlier_seconds))
             raise
-        return finish(self._trained(brain, family, earlier_seconds))
+        goal = Goal(**self.earlier["goal"]) if as_before and "goal" in self.earlier else None
+        return finish(replace(self._trained(brain, family, earlier_seconds), goal=goal))
 
     def _planned_batches(self, epochs: int) -> int:
         batches = self.recipe["steps_per_epoch"]

@@ -11,7 +11,7 @@ from mtda_sb.decoding.decoder import Decoder, EventStream
 from mtda_sb.decoding.filters import Median
 from mtda_sb.decoding.scores import FrameScores
 from mtda_sb.decoding.stitching import Stitcher, Windower
-from mtda_sb.evaluation.inputs import Truth, load_for_evaluation
+from mtda_sb.evaluation.inputs import Truth, from_score_files
 from mtda_sb.evaluation.metrics import Scorer
 from mtda_sb.evaluation.tuning import candidate_decoders, decode_all
 from mtda_sb.labels.records import Event
@@ -117,7 +117,7 @@ def test_the_adaptive_median_is_a_seventh_of_the_typical_event():
 )
 def test_boxes_reproduce_their_authors_figures(real_data, setting, psds1, boxes):
     folder = real_data / "baseline_scores"
-    scores, classes, reference, *_ = load_for_evaluation(
+    scores, classes, reference, *_ = from_score_files(
         Truth(folder / "labels.tsv", folder / "durations.tsv"), folder / "scores"
     )
     assert Scorer(scores, classes, reference).psds().overall == pytest.approx(0.26974, abs=1e-4)
