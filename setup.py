@@ -5,14 +5,26 @@ from pathlib import Path
 from setuptools import find_packages, setup
 
 HERE = Path(__file__).parent
-SHIPPED = ["hparams", "hparams/systems", "hparams/studies", "recipes/dcase2024", "recipes/demo", "recipes/esc10"]
+DATASETS = ["dcase2024", "dcase2024_public", "demo", "esc10"]
+SHIPPED = ["hparams", "hparams/systems", "hparams/studies", *(f"recipes/{name}" for name in DATASETS)]
 SHIPPED_PACKAGES = {"mtda_sb." + folder.replace("/", "."): folder for folder in SHIPPED}
+DETECTION = [line.partition("#")[0].strip() for line in (HERE / "requirements-detect.txt").read_text().splitlines()]
 EXTRAS = {
-    "onnx": ["onnx>=1.17,<2", "onnxruntime>=1.20,<2", "onnxscript>=0.5,<1"],
+    "onnx": ["onnx>=1.17,<2", "onnxscript>=0.7.2,<1"],
     "whisper": ["transformers>=5,<6"],
     "energy": ["codecarbon>=3,<4"],
 }
-TOOLS = ["build", "hypothesis", "mypy", "playwright", "pytest", "pytest-xdist", "ruff", "types-PyYAML"]
+TOOLS = [
+    "build",
+    "hypothesis",
+    "mypy",
+    "playwright",
+    "pytest",
+    "pytest-xdist",
+    "ruff",
+    "types-PyYAML",
+    "types-requests",
+]
 
 setup(
     name="mtda-sb",
@@ -31,26 +43,17 @@ setup(
         "torchaudio>=2.9,<2.12",
         "hyperpyyaml>=1.2.3,<2",
         "sed_scores_eval==0.0.4",
-        "pandas>=2,<3",  # sed_scores_eval cannot read pandas 3's read-only arrays
         "setuptools<82",  # sed_scores_eval imports pkg_resources
-        "av>=18,<19",
-        "beautifulsoup4>=4.13,<5",  # for UnicodeDammit
-        "filelock>=3.13",
         "huggingface_hub>=0.30",
         "jinja2>=3.1,<4",
         "matplotlib>=3.8,<4",
-        "numpy>=2,<3",
-        "openpyxl>=3.1,<4",
         "pillow>=10",
-        "pooch>=1.8,<2",
-        "praatio>=6.2,<7",
-        "pyyaml>=6,<7",
+        "requests>=2.32,<3",
         "safetensors>=0.4,<1",
         "scipy>=1.13,<2",
-        "soundfile>=0.13,<1",
-        "soxr>=0.5,<2",
         "tensorboard>=2.16,<3",
-        "tqdm>=4.66,<5",
+        "urllib3>=2,<3",  # older ones take a transfer that breaks off for a whole one
+        *filter(None, DETECTION),
     ],
     extras_require={**EXTRAS, "test": sum(EXTRAS.values(), TOOLS)},
     entry_points={"console_scripts": ["mtda-sb = mtda_sb.cli.main:main"]},

@@ -21,7 +21,8 @@ from reference import PlainModel, write_random_checkpoint
 from safetensors.torch import load_file
 from speed import DEVICE, SMALL_BEATS, in_turns, make_brain, random_batch, relative_error, steps
 
-from mtda_sb.inference.pipeline import Pipeline, Samples
+from mtda_sb.inference.pipeline import Samples
+from mtda_sb.inference.torch_pipeline import torch_pipeline
 from mtda_sb.nnet.cpu import fast
 from mtda_sb.utils.allocator import keep_freed_memory
 
@@ -113,7 +114,8 @@ def detect_times(size: Size) -> dict[str, float]:
     noise = np.random.default_rng(0).uniform(-0.1, 0.1, size.audio_seconds * ours.sample_rate).astype(np.float32)
     networks = [lambda wav: ours(wav).frames, lambda wav: plain(wav)[0].sigmoid()]
     jobs = [
-        partial(Pipeline(each, ours, DEVICE).score, {"noise": Samples(noise, ours.sample_rate)}) for each in networks
+        partial(torch_pipeline(each, ours, DEVICE).score, {"noise": Samples(noise, ours.sample_rate)})
+        for each in networks
     ]
     own, reference = in_turns(3, *jobs)
     return {"detect_times_real_time": size.audio_seconds / own, "detect_speedup": reference / own}

@@ -26,7 +26,7 @@ from mtda_sb.config.overrides import read_command
 from mtda_sb.data.batches import training_batches
 from mtda_sb.data.checks import load_corpus
 from mtda_sb.data.windows import Batch
-from mtda_sb.inference.pipeline import Pipeline
+from mtda_sb.inference.torch_pipeline import torch_pipeline
 from mtda_sb.nnet.cpu import fast
 from mtda_sb.runs.run import build_brain
 from mtda_sb.utils.allocator import keep_freed_memory
@@ -127,7 +127,7 @@ def peak_gib(checkpoint: Path, size: int, side: str, repeats: int = 2) -> float:
 def inference(checkpoint: Path, rounds: int) -> dict[str, float]:
     ours = make_brain(["mtda", f"--beats_checkpoint={checkpoint}"]).student.eval()
     plain, stock = PlainModel(ours, checkpoint).to(DEVICE).eval(), BEATs(str(checkpoint)).to(DEVICE)
-    size = Pipeline(ours, ours, DEVICE).batch_size  # as in `detect`
+    size = torch_pipeline(ours, ours, DEVICE).batch_size  # as in `detect`
     wav, lengths = random_batch(ours, size).wav, torch.ones(size, device=DEVICE)
     x, weight = torch.randn(2048, 768, device=DEVICE), torch.randn(3072, 768, device=DEVICE)
     products = [partial(product, x, weight) for product in (fast.linear, torch.nn.functional.linear)]

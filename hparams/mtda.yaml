@@ -20,10 +20,12 @@ distill_from: null            # a model folder or ensemble whose scores on the t
 trust: false                  # let that model import code from other packages
 second_stage: null            # keys that change for a second run, which starts from the first
 
-# ---- Time. The first three may be auto, to be chosen from the training data.
+# ---- Time. The first four may be auto, to be chosen from the training data.
 sample_rate: 16000            # the audio is resampled to it; above native_sample_rate, the encoder hears it slowed down
 window_seconds: 10.0          # what the model hears at once; rounded up to whole frames
 frame_seconds: 0.064          # the resolution of the output; the STFT follows it
+frames_per_step: 1            # above 1, the network works at that many frames a step, and its scores are interpolated
+window_step: 0.5              # in detection, the share of a window between the starts of two
 native_sample_rate: 16000     # the encoder's own, from which auto starts
 lowest_sample_rate: 0         # the detector refuses audio below it; 0: from the events' band, if sample_rate is above native
 
@@ -153,6 +155,8 @@ model: !new:mtda_sb.nnet.model.DualBranchSED
   sample_rate: !ref <sample_rate>
   window_seconds: !ref <window_seconds>
   frame_seconds: !ref <frame_seconds>
+  frames_per_step: !ref <frames_per_step>
+  window_step: !ref <window_step>
   lowest_sample_rate: !ref <lowest_sample_rate>
   mel_bands: !ref <mel_bands>
   features: !ref <features>

@@ -8,12 +8,14 @@ from mtda_sb.utils.errors import UserError
 if TYPE_CHECKING:
     from mtda_sb.data.audio.reading import AudioFile
     from mtda_sb.inference.detector import SoundEventDetector
+    from mtda_sb.inference.exported import ExportedDetector
     from mtda_sb.training.brain import MeanTeacherBrain
 
-__all__ = ["AudioFile", "MeanTeacherBrain", "SoundEventDetector", "UserError"]
+__all__ = ["AudioFile", "ExportedDetector", "MeanTeacherBrain", "SoundEventDetector", "UserError"]
 _HOMES = {
     "AudioFile": "mtda_sb.data.audio.reading",
     "SoundEventDetector": "mtda_sb.inference.detector",
+    "ExportedDetector": "mtda_sb.inference.exported",
     "MeanTeacherBrain": "mtda_sb.training.brain",
 }
 

@@ -2,7 +2,8 @@
 
 | Version | What changed |
 |---|---|
-| 2 | A model holds every argument of its slots. Fingerprints name their values. A run records its training audio |
+| 2 | A model holds every argument of its slots. Fingerprints name their values. A run records its training audio.
+      An ONNX file holds all that `detect` needs |
 
 tests/stored holds files of each version.
 """
@@ -52,6 +53,8 @@ V1_DEFAULT_SLOTS = {
     },
     "committee.Committee": {"member": "head.BiGRUHead"},
 }
+# Version 1 drew this share of a DCASE 2024 source for validation. The corpus file now lists the baseline's recordings.
+V1_DRAWN_SPLIT = ("maestro", 0.1)
 NNET = "mtda_sb.nnet."
 
 # Keys that a complete recipe of an earlier release lacks, with the values that do what that release did.
@@ -59,6 +62,7 @@ LATER_RECIPE_KEYS = """
 rare_class_share: 0.0
 native_sample_rate: 16000
 lowest_sample_rate: 0
+frames_per_step: 1
 grad_accumulation_factor: 1
 optimizer_step_limit: null
 remove_vector_weight_decay: false
@@ -99,6 +103,12 @@ def _add_v1_defaults(node: yaml.Node, defaults: Mapping[str, yaml.Node]) -> None
         node.value += [(yaml.ScalarNode("tag:yaml.org,2002:str", key), value) for key, value in lacking.items()]
     for child in node.value if isinstance(node, yaml.SequenceNode) else _entries(node).values():
         _add_v1_defaults(child, defaults)
+
+
+def upgrade_export(metadata: Mapping[str, Any], path: Path) -> dict[str, Any]:
+    """An ONNX file's metadata with every key. Version 1 did not name itself."""
+    check_version(metadata.get("format_version", 1), path)
+    return {"window_step": 0.5, "lowest_sample_rate": 0, "weights": None, **metadata}
 
 
 def later_recipe_keys() -> dict[str, yaml.Node]:

@@ -1,5 +1,8 @@
 import os
 import sys
+import threading
+import zlib
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import pytest
@@ -57,3 +60,39 @@ def recording(tmp_path):
 def command(corpus, tmp_path):
     """The words after `train` for a short run into tmp_path/run."""
     return ["small", TINY, "--corpus", corpus, "--output_folder", tmp_path / "run"]
+
+
+class Host(BaseHTTPRequestHandler):
+    """Serves `files`, after working through `faults`. Like Zenodo, it refuses the User-Agent of HTTP libraries."""
+
+    def do_GET(self):
+        own, content = self.server, self.server.files.get(self.path[1:])
+        own.ranges.append(start := self.headers["Range"] and int(self.headers["Range"][6:-1]))
+        fault = own.faults.pop(0) if own.faults else None
+        if not self.headers["User-Agent"].startswith("mtda-sb/"):
+            return self.send_error(403)
+        if content is None or isinstance(fault, int):
+            return self.send_error(fault or 404)
+        version = f'"{zlib.crc32(content)}"'
+        start = 0 if fault == "no ranges" or self.headers["If-Range"] != version else start
+        self.send_response(206 if start else 200)
+        if start:
+            self.send_header("Content-Range", f"bytes {start}-{len(content) - 1}/{len(content)}")
+        self.send_header("Content-Length", str(len(content) - start))
+        self.send_header("ETag", version)
+        self.end_headers()
+        self.wfile.write(content[start:][: 2**17 if fault == "cut" else None])
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def server(monkeypatch):
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.setattr("mtda_sb.utils.transfer.PAUSE_SECONDS", 0.001)
+    with HTTPServer(("127.0.0.1", 0), Host) as own:
+        own.files, own.faults, own.ranges, own.url = {}, [], [], f"http://127.0.0.1:{own.server_port}"
+        threading.Thread(target=own.serve_forever, args=[0.01], daemon=True).start()
+        yield own
+        own.shutdown()

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import av
 import numpy as np
+import pandas as pd
 import soundfile
 import soxr
 import torch
@@ -153,3 +154,16 @@ def write_random_whisper(folder):
     decoder = {"decoder_layers": 1, "decoder_attention_heads": 2, "decoder_ffn_dim": 8}
     WhisperModel(WhisperConfig(d_model=32, init_std=0.1, **encoder, **decoder)).save_pretrained(folder)
     return folder
+
+
+def seeded_checkpoint(folder, name, path):
+    """A file of the released format, from the table of its keys."""
+    generator, weights = np.random.default_rng(0), {}
+    for row in pd.read_csv(folder / f"{name}.keys.tsv", sep="\t", dtype=str).itertuples():
+        if row.rule == "zero" or row.rule.startswith("same:"):
+            weights[row.key] = weights.get(row.rule.removeprefix("same:"), torch.tensor(0))
+            continue
+        values = generator.standard_normal([int(n) for n in row.shape.split("x")]) * float(row.scale) + float(row.mean)
+        weights[row.key] = torch.tensor(np.abs(values) if row.rule == "abs" else values, dtype=torch.float32)
+    torch.save(weights, path)
+    return path

@@ -21,6 +21,7 @@ A recipe is a YAML file or the name of a shipped one. Later files override earli
   --window_seconds S    --frame_seconds S    --skip_test       --device cpu|cuda:0
 """
 DECODERS = ["auto", "none", "median", "adaptive_median", "boxes"]
+MODEL_HELP = "a model folder, a hub ID, an exported .onnx file, or a ready-made one: audioset, audioset-beats"
 CLOCK_HELP = "read each recording's start from its name, as in %%Y%%m%%d_%%H%%M%%S"
 Parser = argparse.ArgumentParser
 
@@ -46,6 +47,13 @@ def _threshold(text: str) -> tuple[str | None, float]:
     return label if named else None, _within(float, 0, 1)(value)
 
 
+def _shard(text: str) -> tuple[int, int]:
+    number, _, parts = text.partition("/")
+    if not (number.isdecimal() and parts.isdecimal() and 1 <= int(number) <= int(parts)):
+        raise argparse.ArgumentTypeError("must be K/N with K from 1 to N, such as 2/8")
+    return int(number), int(parts)
+
+
 def _threshold_option(parser: Parser, default: str) -> None:
     summary = f"for all classes, or as CLASS=T for one; may be repeated (default: {default})"
     parser.add_argument("--threshold", type=_threshold, action="append", default=[], metavar="T", help=summary)
@@ -60,6 +68,9 @@ def _listening_options(parser: Parser) -> None:
     _threshold_option(parser, "the model's")
     parser.add_argument("--channel", type=_within(int, 1), help="hear only this one, counted from 1 (default: a mix)")
     parser.add_argument("--allow_truncated", action="store_true", help="score files that are cut short")
+    step = "the share of a window between the starts of two: 1 is fastest (default: the model's)"
+    parser.add_argument("--window_step", type=_within(float, 0.01, 1), metavar="SHARE", help=step)
+    parser.add_argument("--batch_size", type=_within(int, 1, 4096), metavar="N", help="windows that are scored at once")
     _model_options(parser)
 
 
@@ -94,7 +105,7 @@ def _check(parser: Parser) -> None:
 
 
 def _detect(parser: Parser) -> None:
-    parser.add_argument("model", help="a model folder or a hub ID")
+    parser.add_argument("model", help=MODEL_HELP)
     parser.add_argument("audio", nargs="+", help="files and folders, or - for raw PCM on standard input")
     parser.add_argument("--output", type=_path, help="a file, or a folder for one file per recording")
     parser.add_argument("--format", type=str.lower, choices=["tsv", "csv", "xlsx", "json", "audacity", "raven", "jams"])
@@ -102,6 +113,7 @@ def _detect(parser: Parser) -> None:
     parser.add_argument("--plot", type=_path, nargs="?", const=Path("plots"), metavar="DIR", help="also draw pictures")
     parser.add_argument("--labels", type=_path, help="reference labels to draw in the pictures")
     parser.add_argument("--clock", metavar="FORMAT", help=CLOCK_HELP)
+    parser.add_argument("--shard", type=_shard, metavar="K/N", help="take only the K-th of N parts of the recordings")
     _listening_options(parser)
     existing = parser.add_mutually_exclusive_group()
     existing.add_argument("--skip_finished", action="store_true", help="continue an earlier command with this --output")
@@ -110,6 +122,12 @@ def _detect(parser: Parser) -> None:
     live.add_argument("--sample_rate", type=_within(int, 1000), help="default: the model's, usually 16000")
     live.add_argument("--channels", type=_within(int, 1, 64), help="default: 1")
     live.add_argument("--pcm", choices=["s16le", "s32le", "f32le", "u8"], help="default: s16le")
+    live.add_argument("--report_starts", action="store_true", help="also print a row with no offset as an event begins")
+
+
+def _classes(parser: Parser) -> None:
+    parser.add_argument("model", help=MODEL_HELP)
+    _model_options(parser)
 
 
 def _evaluate(parser: Parser) -> None:
@@ -137,7 +155,7 @@ def _evaluate(parser: Parser) -> None:
 
 
 def _review(parser: Parser) -> None:
-    parser.add_argument("model", help="a model folder or a hub ID")
+    parser.add_argument("model", help=MODEL_HELP)
     parser.add_argument("audio", nargs="+", help="files and folders")
     parser.add_argument("--output", type=_path, required=True, metavar="DIR", help="for the page, and your verdicts")
     parser.add_argument("--count", type=_within(int, 1, 10_000), default=100, help="how many hits (default: 100)")
@@ -202,7 +220,7 @@ def _download(parser: Parser) -> None:
 
 
 def _export(parser: Parser) -> None:
-    parser.add_argument("model", help="a model folder or a hub ID")
+    parser.add_argument("model", help="a model folder, a hub ID, audioset or audioset-beats")
     parser.add_argument("--output", type=_path, default=Path("model.onnx"), help="default: model.onnx")
     parser.add_argument("--trust", action="store_true", help="let the model import and run code from other packages")
 
@@ -219,6 +237,7 @@ COMMANDS = {
     _train: "train a detector from a recipe",
     _check: "describe a corpus, and list what is wrong with it",
     _detect: "find events in recordings or in live audio",
+    _classes: "list a model's classes, one a line",
     _evaluate: "score a model, a table of events or score files against labels",
     _review: "write a page on which to listen to hits, and say which are real",
     _count: "count events per hour, day or recording",

@@ -5,11 +5,9 @@ import re
 import shlex
 import sys
 from argparse import Namespace
-from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from mtda_sb.cli.models import open_detector, thresholds_by_class
 from mtda_sb.evaluation.tables import remarks, short_of_goal, summary_rows
 from mtda_sb.utils.errors import UserError
 from mtda_sb.utils.text_tables import plain_table
@@ -23,6 +21,8 @@ def _show(results: dict[str, Any], model: Path) -> None:
         for name, values in results.get(split, {}).items():
             for sentence in remarks(values):
                 print(f"{split}/{name}: {sentence}")
+    if note := results["data"].get("note"):
+        print(note)
     if "goal" in results:
         print(short_of_goal(results))
     if not model.exists():  # --debug keeps nothing
@@ -57,9 +57,9 @@ def check(arguments: Namespace) -> int:
     from mtda_sb.data.corpus import read_corpus
     from mtda_sb.data.summary import describe, summarise
 
-    is_dataset = arguments.corpus == "dcase2024" and not Path(arguments.corpus).exists()
+    is_dataset = arguments.corpus in ("dcase2024", "dcase2024_public") and not Path(arguments.corpus).exists()
     corpus = read_corpus(
-        *locate_corpus(None if is_dataset else arguments.corpus, "dcase2024", arguments.data_folder, None)
+        *locate_corpus(None if is_dataset else arguments.corpus, arguments.corpus, arguments.data_folder, None)
     )
     check_corpus(corpus, arguments.frame_seconds, arguments.allow_incomplete_test)
     summary = summarise(corpus)
@@ -69,40 +69,17 @@ def check(arguments: Namespace) -> int:
     return bool(corpus.findings.problems)
 
 
-def _refuse(arguments: Namespace, names: list[str], reason: str) -> None:
-    for name in names:
-        if getattr(arguments, name):
-            raise UserError(f"--{name} {reason}")
+def detect(arguments: Namespace) -> None:
+    from mtda_sb.cli.detect import detect
+
+    detect(arguments)
 
 
-def detect(arguments: Namespace) -> int:
-    if "-" in arguments.audio:
-        _refuse(
-            arguments,
-            ["output", "format", "scores", "plot", "labels", "skip_finished", "allow_truncated", "clock"],
-            "is for files, not for -.",
-        )
-        if len(arguments.audio) > 1:
-            raise UserError("Give either files or -, not both.")
-        from mtda_sb.cli.detect_pcm import detect_pcm
+def classes(arguments: Namespace) -> None:
+    from mtda_sb.cli.models import open_detector
+    from mtda_sb.inference.ready_made import audioset_classes, is_ready_made
 
-        detector = open_detector(arguments, arguments.device)
-        thresholds = thresholds_by_class(arguments.threshold, detector.classes)
-        live = detector.stream(arguments.sample_rate, arguments.classes, thresholds, arguments.channel)
-        detect_pcm(live, sys.stdin.buffer, arguments.pcm or "s16le", arguments.channels or 1)  # type: ignore[arg-type]
-        return 0
-    _refuse(
-        arguments, ["sample_rate", "channels", "pcm"], "describes raw PCM on standard input. Files say it themselves."
-    )
-    from mtda_sb.cli.detect_files import DetectJob, DetectOptions
-
-    detector = open_detector(arguments, arguments.device)
-    arguments.threshold = thresholds_by_class(arguments.threshold, detector.classes)
-    options = DetectOptions(**{field.name: getattr(arguments, field.name) for field in fields(DetectOptions)})
-    job = DetectJob(detector, [Path(each) for each in arguments.audio], options)
-    if failures := job.run():
-        raise UserError(f"{failures} of {len(job.recordings)} recordings could not be read.")
-    return 0
+    print("\n".join(audioset_classes() if is_ready_made(arguments.model) else open_detector(arguments).classes))
 
 
 def evaluate(arguments: Namespace) -> None:
@@ -167,14 +144,16 @@ def download(arguments: Namespace) -> None:
         print(downloads.fetch_beats(arguments.data_folder))
         return
     script, folder = dataset_script(arguments.what), arguments.data_folder or Path("data", arguments.what)
-    print(script["AFTER_DOWNLOAD"].format(folder=shlex.quote(str(folder))))
     downloads.download(script["DOWNLOADS"], folder)
+    print(script["AFTER_DOWNLOAD"].format(folder=shlex.quote(str(folder))))
 
 
 def export(arguments: Namespace) -> None:
+    from mtda_sb.cli.models import keep_export, open_in_pytorch
     from mtda_sb.inference.export import export_onnx
 
-    export_onnx(open_detector(arguments, "cpu"), arguments.output)
+    export_onnx(open_in_pytorch(arguments, "cpu"), arguments.output)
+    keep_export(arguments, arguments.output)
     print(arguments.output)
 
 

@@ -1,5 +1,6 @@
 """What `mtda-sb detect` does with files and folders."""
 
+import hashlib
 import logging
 import os
 import sys
@@ -11,8 +12,8 @@ from pathlib import Path
 from mtda_sb.cli.journal import Journal, refuse_to_replace
 from mtda_sb.data.audio.reading import AudioFile, find_audio
 from mtda_sb.evaluation.score_files import file_stems, is_score_file, write_scores
+from mtda_sb.inference.base import Detector
 from mtda_sb.inference.detections import Detection, detect_each
-from mtda_sb.inference.detector import SoundEventDetector
 from mtda_sb.inference.pipeline import with_progress
 from mtda_sb.labels.clock import NameClock
 from mtda_sb.labels.dialects import COLUMN_NAMES, ReadingSettings
@@ -24,7 +25,6 @@ from mtda_sb.labels.tables import format_rows, raise_any
 from mtda_sb.labels.writing import RECORDING_FORMATS, TABLE_FORMATS, choose_format, table_header, table_rows
 from mtda_sb.utils.errors import UserError, first_few
 from mtda_sb.utils.files import new_file
-from mtda_sb.utils.weights import weights_hash
 
 logger = logging.getLogger(__name__)
 
@@ -43,6 +43,7 @@ class DetectOptions:
     overwrite: bool = False
     channel: int | None = None
     allow_truncated: bool = False
+    shard: tuple[int, int] | None = None
 
 
 def name_recordings(inputs: Sequence[Path]) -> dict[str, Path]:
@@ -59,14 +60,21 @@ def name_recordings(inputs: Sequence[Path]) -> dict[str, Path]:
     return {name: path for path, name in named.items()}
 
 
+def shard_of(recordings: Mapping[str, Path], shard: tuple[int, int] | None) -> dict[str, Path]:
+    """Part K of N is a run of the sorted names, so that the parts' tables follow each other."""
+    if shard is None:
+        return dict(recordings)
+    (number, parts), names = shard, sorted(recordings)
+    return {name: recordings[name] for name in names[(number - 1) * len(names) // parts : number * len(names) // parts]}
+
+
 class DetectJob:
     """Checks the options when it is made. `run` then scores the recordings and writes as it goes."""
 
-    def __init__(self, detector: SoundEventDetector, inputs: Sequence[Path], options: DetectOptions) -> None:
+    def __init__(self, detector: Detector, recordings: Mapping[str, Path], options: DetectOptions) -> None:
         self.detector, self.options = detector, options
         self.classes, self.decoder = detector.choose(options.classes, options.threshold)
-        self.recordings = name_recordings(inputs)
-        self.stems = file_stems(list(self.recordings))
+        self.recordings, self.stems = shard_of(recordings, options.shard), file_stems(list(recordings))
         self.format = choose_format(options.format, options.output)
         self.clock = NameClock(options.clock) if options.clock else None
         self.starts = self.clock.starts(self.recordings) if self.clock else {}
@@ -79,10 +87,8 @@ class DetectJob:
             return {}
         if self.options.plot is None:
             raise UserError("--labels are drawn in the pictures. Add --plot DIR.")
-        labels = read_labels(
-            self.options.labels, ReadingSettings({"ignore": COLUMN_NAMES["confidence"]}), self.recordings
-        )
-        matched, _ = match_labels(labels, self.recordings)
+        labels = read_labels(self.options.labels, ReadingSettings({"ignore": COLUMN_NAMES["confidence"]}), self.stems)
+        matched, _ = match_labels(labels, self.stems)
         raise_any(labels.problems)
         if not matched:
             raise UserError(f"{self.options.labels} labels none of these recordings.")
@@ -90,13 +96,13 @@ class DetectJob:
 
     def _plan_label_files(self) -> dict[str, Path]:
         output = self.options.output
-        if self.format in TABLE_FORMATS or (output is None and len(self.recordings) == 1):
+        if self.format in TABLE_FORMATS or (output is None and len(self.stems) == 1):
             return {}
         if output is None:
             raise UserError(f"The {self.format} format has one file per recording. Add --output DIR.")
-        if len(self.recordings) == 1 and output.suffix and not output.is_dir():
+        if len(self.stems) == 1 and output.suffix and not output.is_dir():
             return dict.fromkeys(self.recordings, output)
-        return {name: output / (stem + RECORDING_FORMATS[self.format][0]) for name, stem in self.stems.items()}
+        return {name: output / (self.stems[name] + RECORDING_FORMATS[self.format][0]) for name in self.recordings}
 
     def _check_output(self) -> None:
         options, output = self.options, self.options.output
@@ -106,7 +112,7 @@ class DetectJob:
             raise UserError("--skip_finished needs --output.")
         if output is not None and (output.suffix.lower() in AUDIO_SUFFIXES or output == options.labels):
             raise UserError(f"--output {output} would overwrite audio or labels. Choose another name.")
-        if output is not None and not self.label_files and output.is_dir():
+        if output is not None and self.format in TABLE_FORMATS and output.is_dir():
             raise UserError(f"--output {output} is a folder, and the {self.format} format is one file. Name a file.")
         existing = [path for path in self.label_files.values() if path.exists()]
         if existing and not (options.overwrite or options.skip_finished):  # they may be labels that a person made
@@ -140,9 +146,14 @@ class DetectJob:
         """Returns the number of recordings that could not be read."""
         options, journal = self.options, None
         with ExitStack() as stack:
-            if options.output is not None and not self.label_files:
-                settings = [weights_hash(self.detector.state_dict()), self.decoder, sorted(self.classes)]
-                job = repr((*settings, *([options.channel] if options.channel else [])))
+            if options.output is not None and self.format in TABLE_FORMATS:
+                settings: list[object] = [self.detector.weights_digest, self.decoder, sorted(self.classes)]
+                settings += [options.channel] if options.channel else []
+                settings += [self.detector.pipeline.clock.window_step] * (
+                    self.detector.pipeline.clock.window_step != 0.5
+                )
+                job = hashlib.sha256(repr(tuple(settings)).encode()).hexdigest()
+                job += " shard {}/{}".format(*options.shard) if options.shard else ""
                 journal = stack.enter_context(Journal(options.output, job, self.recordings, options.overwrite))
                 if options.skip_finished:
                     journal.resume()
@@ -182,8 +193,10 @@ class DetectJob:
                 _emit(self.label_files.get(found.name), text.encode(errors="backslashreplace"))
             if journal is not None:
                 journal.add(found)
-        if self.format in TABLE_FORMATS and not separator and done:
-            table = TABLE_FORMATS[self.format]([self._dated(done[name]) for name in sorted(done)])
+        if self.format in TABLE_FORMATS and not separator and (done or not self.recordings):
+            table = TABLE_FORMATS[self.format](
+                [self._dated(done[name]) for name in sorted(done)], table_header(bool(self.clock))
+            )
             if journal is None:
                 _emit(None, table)
             else:

@@ -1,6 +1,7 @@
 """What `mtda-sb detect MODEL -` does: raw PCM in, a row out as each event ends."""
 
 import logging
+import math
 from collections.abc import Iterable
 from io import BufferedIOBase
 
@@ -18,7 +19,11 @@ SAMPLE_TYPES = {"s16le": "<i2", "s32le": "<i4", "f32le": "<f4", "u8": "u1"}
 
 def detect_pcm(live: LiveDetector, source: BufferedIOBase, pcm: str, channels: int) -> None:
     def show(events: Iterable[Event]) -> None:
-        print(format_rows(event_row("-", event) for event in events), end="", flush=True)
+        print(
+            format_rows(["" if cell == math.inf else cell for cell in event_row("-", event)] for event in events),
+            end="",
+            flush=True,
+        )
 
     sample_type = np.dtype(SAMPLE_TYPES[pcm])
     step = sample_type.itemsize * channels

@@ -48,7 +48,7 @@ def _load(arguments: Namespace) -> tuple[inputs.Inputs, dict[str, float]]:
         return loaded, dict.fromkeys(loaded.classes, 0.5)
     if truth.audio is None:
         raise UserError("--model needs the recordings. Pass their folder as --audio.")
-    detector = open_detector(arguments, arguments.device)
+    detector = open_detector(arguments)
     decoder, pipeline = detector.decoder, detector.pipeline
     loaded = inputs.from_model(
         truth, decoder.classes, lambda files: decode_all(decoder, dict(pipeline.scored(files, progress=True)))

@@ -21,7 +21,7 @@ logger = logging.getLogger(__name__)
 class Entry(NamedTuple):
     """One finished recording, and one line of a journal."""
 
-    job: str  # a hash of the model and the options
+    job: str  # a hash of the model and the options, and after a space the shard
     name: str
     stamp: list[Any]  # the file's place, size and modification time
     duration: float
@@ -66,7 +66,7 @@ class Journal:
 
     def __init__(self, output: Path, job: str, recordings: Mapping[str, Path], overwrite: bool) -> None:
         self._output, self._recordings, self._overwrite = output, recordings, overwrite
-        self._job = hashlib.sha256(job.encode()).hexdigest()
+        self._job = job
         self._written = cache_folder() / "detect" / hashlib.sha256(output.resolve().as_uri().encode()).hexdigest()
         self._pending, self._hashes = self._written.with_suffix(".pending"), self._written.with_suffix(".sha256")
         self._entries: dict[str, Entry] = {}
@@ -97,6 +97,9 @@ class Journal:
             return
         if sha256(self._output) not in _lines(self._hashes) or not self._lines_are_whole():
             refuse_to_replace([self._output])
+        shard = self._job.partition(" ")[2]
+        if shard and any(entry.job.partition(" ")[2] != shard for entry in _entries(_lines(self._written)).values()):
+            raise UserError(f"{self._output} holds more than {shard}. Give each shard an --output of its own.")
 
     def _lines_are_whole(self) -> bool:
         lines = _lines(self._written) or _lines(self._pending)[1:]

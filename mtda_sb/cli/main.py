@@ -13,6 +13,9 @@ from mtda_sb.utils.errors import UserError
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = parse(sys.argv[1:] if argv is None else argv)
+    from mtda_sb.utils.threads import share_the_cores  # after --help, which needs nothing
+
+    share_the_cores()
     if isinstance(sys.stdout, io.TextIOWrapper):  # a name that the terminal cannot show must not end the command
         sys.stdout.reconfigure(errors="backslashreplace")
     logger, handler = logging.getLogger("mtda_sb"), logging.StreamHandler(sys.stderr)
@@ -27,6 +30,12 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 141
     except (UserError, OSError) as error:
         print(f"Error: {error}", file=sys.stderr)
+        return 1
+    except ModuleNotFoundError as error:  # after the install that only detects
+        print(
+            f"Error: this needs {error.name}, which is not installed. In the checkout, run: pip install .",
+            file=sys.stderr,
+        )
         return 1
     except KeyboardInterrupt as stop:
         print(str(stop) or "Stopped.", file=sys.stderr)

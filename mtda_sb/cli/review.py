@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from mtda_sb.cli.detect_files import name_recordings
-from mtda_sb.cli.models import open_detector, thresholds_by_class
+from mtda_sb.cli.models import open_detector, size_of, thresholds_by_class
 from mtda_sb.config.run_recipe import RUN_FILE
 from mtda_sb.data.audio.audit import audit
 from mtda_sb.data.audio.reading import AudioFile
@@ -54,7 +54,7 @@ def review(arguments: Namespace) -> None:
     files = {name: AudioFile(path, arguments.channel, arguments.allow_truncated) for name, path in paths.items()}
     arguments.output.mkdir(parents=True, exist_ok=True)
     reviewed = _reviewed(arguments, files)
-    detector = open_detector(arguments, arguments.device)
+    detector = open_detector(arguments, size_of(paths.values()))
     classes, decoder = detector.choose(arguments.classes, thresholds_by_class(arguments.threshold, detector.classes))
     picker, failures = HitPicker(decoder, classes, arguments.count), 0
     for found in candidates(with_progress(detector.pipeline.pieces(files), len(files), decoder.frame_seconds), decoder):

@@ -26,7 +26,8 @@ def locate_corpus(
 ) -> tuple[Path, Path]:
     """The corpus file, and the folder that its paths start from. A dataset is prepared if need be."""
     folder = Path(data_folder).expanduser() if data_folder else None
-    prepare = None if corpus else dataset_script(dataset)["prepare"]
+    script = {} if corpus else dataset_script(dataset)
+    prepare = script.get("prepare")
     if sounds_folder and (prepare is None or "sounds_folder" not in inspect.signature(prepare).parameters):
         raise UserError("--sounds_folder would have no effect. It belongs to the esc10 dataset.")
     if prepare is None:
@@ -37,5 +38,5 @@ def locate_corpus(
     with ExitStack() as stack:
         with suppress(OSError):  # runs that start together prepare it once, unless the cache cannot hold a lock
             stack.enter_context(FileLock(cache_folder() / f"{Path(dataset).name}.lock"))
-        prepared = prepare(folder or Path("data", Path(dataset).name), **extra)
+        prepared = prepare(folder or Path("data", script.get("FOLDER", Path(dataset).name)), **extra)
     return prepared if isinstance(prepared, tuple) else (prepared, prepared.parent)

@@ -64,6 +64,7 @@ class Timing(Settings):
     sample_rate: int | str = setting(within=COUNT | "auto", free=True)
     frame_seconds: float | str = setting(within=POSITIVE | "auto", free=True)
     window_seconds: float | str = setting(within=POSITIVE | "auto", free=True)
+    frames_per_step: int | str = setting(within=COUNT | "auto", free=True)
     native_sample_rate: int = setting(within=COUNT, free=True)
     lowest_sample_rate: int = setting(within=whole(0), free=True)
 
@@ -84,5 +85,6 @@ class Sizes(Settings):
     encoder_layers: int | None = setting(None, COUNT | None)
     encoder_width: int | None = setting(None, COUNT | None)
     encoder_heads: int | None = setting(None, COUNT | None)
+    window_step: float = setting(0.5, SHARE)
     lr: float = setting(0, NOT_NEGATIVE)
     dropout: float = setting(0, SHARE)

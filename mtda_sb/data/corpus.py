@@ -34,6 +34,7 @@ class Corpus:
     absent: list[str] = field(default_factory=list)  # optional sources that are not on disk
     held_out: dict[str, list[str]] = field(default_factory=dict)
     removed: dict[str, dict[str, list[str]]] = field(default_factory=dict)  # by the split that keeps them
+    about: dict[str, str] = field(default_factory=dict)  # its note and its licence
     findings: Findings = field(default_factory=Findings)
 
     @property
@@ -71,7 +72,7 @@ def read_corpus(path: Path, root: Path | None = None) -> Corpus:
     `mtda_sb.data.checks.load_corpus` also runs the checks, and raises.
     """
     file = read_corpus_file(path, root)
-    corpus = Corpus(path, {})
+    corpus = Corpus(path, {}, about=file.about)
     specs = [spec for spec in file.sources if _is_present(spec, corpus)]
     manifests = {str(spec): read_manifest(spec) for spec in specs if spec.manifest}
     audio = {folder: find_audio(folder) for folder in {spec.audio for spec in specs if not spec.manifest}}
@@ -185,6 +186,19 @@ def _hold_out(corpus: Corpus, by_default: bool) -> None:
                 f"{len(split.valid)} blocks, {sum(each.duration for each in split.valid):.0f} s in all. Expect lower "
                 "scores on other recordings."
             )
+
+
+def with_drawn_split(corpus: Corpus, name: str, share: float) -> Corpus:
+    """The corpus as if the training and the validation source of one name were one, with a `valid_share`."""
+    train, valid = ({source.name: source for source in split} for split in (corpus.train, corpus.valid))
+    if name not in train or name not in valid:
+        return corpus
+    both = sorted(train[name].recordings + valid[name].recordings, key=lambda recording: recording.name)
+    split = hold_out(replace(train[name], recordings=both), share)
+    valid[name] = replace(valid[name], spec=replace(train[name].spec, split="valid"), recordings=split.valid)
+    train[name] = replace(train[name], recordings=split.train)
+    held_out = corpus.held_out | {name: [recording.name for recording in split.valid]}
+    return replace(corpus, train=list(train.values()), valid=list(valid.values()), held_out=held_out)
 
 
 def _assign_classes(corpus: Corpus) -> None:

@@ -18,6 +18,7 @@ TRAIN_KEYS = ("per_batch", "valid_share", "consistency")
 AUDIO_KEYS = ("audio", "channel", "allow_truncated", "recordings", "optional", "name_space", "hint")
 READING_KEYS = ("columns", "label_column", "time_unit", "decimal_mark", "default_label", "point_seconds")
 KEYS = (*AUDIO_KEYS, "labels", "manifest", "annotated", "domain", "score_classes", *READING_KEYS)
+ABOUT_KEYS = ("note", "licence", "license")
 VOCABULARY_KEYS = ("aliases", "rename", "unsure", "classes")
 
 
@@ -53,12 +54,13 @@ class CorpusFile:
     path: Path
     sources: tuple[SourceSpec, ...]
     vocabulary: Vocabulary
+    about: dict[str, str]  # by the keys of ABOUT_KEYS
 
 
 def read_corpus_file(path: Path, root: Path | None = None) -> CorpusFile:
     """Parse a corpus file. Its paths are relative to `root`, by default the folder that it is in."""
     document = Entry.read(path)
-    sections = document.mapping([*SPLITS, *VOCABULARY_KEYS])
+    sections = document.mapping([*SPLITS, *VOCABULARY_KEYS, *ABOUT_KEYS])
     sources = tuple(
         _source(split, name, entry, root or path.parent)
         for split in SPLITS
@@ -67,7 +69,8 @@ def read_corpus_file(path: Path, root: Path | None = None) -> CorpusFile:
     )
     if not any(source.split == "train" and (source.labels or source.manifest) for source in sources):
         raise document.error("`train` needs a labelled source, such as `mine: {audio: wavs, labels: labels.tsv}`.")
-    return CorpusFile(path, sources, read_vocabulary(sections))
+    about = {key.replace("license", "licence"): sections[key].text() for key in ABOUT_KEYS if key in sections}
+    return CorpusFile(path, sources, read_vocabulary(sections), about)
 
 
 def read_vocabulary(sections: Mapping[str, Entry]) -> Vocabulary:

@@ -17,6 +17,7 @@ def summarise(corpus: Corpus) -> dict[str, Any]:
         **{split: {source.name: _summarise_source(source) for source in getattr(corpus, split)} for split in SPLITS},
         "classes": list(corpus.classes),
         "domains": domains,
+        **corpus.about,
         "absent": corpus.absent,
         "held_out": corpus.held_out,
         "removed": corpus.removed,

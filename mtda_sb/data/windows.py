@@ -16,6 +16,7 @@ from mtda_sb.data.recordings import Recording, Source
 from mtda_sb.data.targets import RecordingTargets
 
 RESAMPLING_MARGIN = 0.02  # seconds read on each side, so that a window's ends are filtered like its middle
+NOT_TAUGHT = -1.0  # among another model's scores, for a class that it lacks
 SoftTargets = Mapping[
     AudioFile | Excerpt, Callable[[np.ndarray], np.ndarray]
 ]  # per recording: frame edges -> [frames, classes]

@@ -67,8 +67,9 @@ class Boxes:
         self._runs: list[tuple[float, int]] = []
 
     def push(self, scores: np.ndarray, last: bool = False) -> np.ndarray:
+        """One class's scores, as [frames] or [frames, 1]."""
         half = self._half
-        buffer = np.concatenate([self._buffer, scores, np.zeros(half if last else 0)])
+        buffer = np.concatenate([self._buffer, scores.ravel(), np.zeros(half if last else 0)])
         moments = max(len(buffer) - 2 * half + 1, 0)
         self._buffer = buffer[moments:]
         if moments:
@@ -81,7 +82,8 @@ class Boxes:
             self._gap.extend(self._event)
             self._close_box()
         runs, self._runs = self._runs, []
-        return np.repeat(np.array([v for v, _ in runs], np.float32), np.array([n for _, n in runs], int))
+        decoded = np.repeat(np.array([v for v, _ in runs], np.float32), np.array([n for _, n in runs], int))
+        return decoded.reshape(-1, *scores.shape[1:])
 
     def _step(self, change: float, score: float) -> None:
         """Reach the next frame boundary. Only now is it known on which side the frame before it lies."""

@@ -1,7 +1,9 @@
 """From frame scores to events: each class has a filter and a threshold."""
 
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,6 +15,7 @@ from mtda_sb.labels.records import Event
 
 Setting = Mapping[str, Any]  # such as {"kind": "median", "seconds": 0.448}
 KINDS: dict[str, Callable[..., Filter]] = {"none": lambda frame_seconds: Identity(), "median": Median, "boxes": Boxes}
+Run = tuple[int, int, float]  # its first frame, the frame after its last, and its peak
 LONGEST_FILTER = 600  # seconds
 
 
@@ -32,19 +35,30 @@ class Decoder:
             if not all(0 <= setting.get(key, 0) <= LONGEST_FILTER for key in ("seconds", "patience")):
                 raise ValueError(f"a decoder's times must lie between 0 and {LONGEST_FILTER} s")
 
-    def filters(self) -> list[Filter]:
-        return [
-            KINDS[setting["kind"]](self.frame_seconds, **{k: v for k, v in setting.items() if k != "kind"})
-            for setting in self.settings
-        ]
+    @cached_property
+    def _groups(self) -> list[list[int]]:
+        """The columns that one filter can take together. Boxes take one each."""
+        groups = defaultdict(list)
+        for column, setting in enumerate(self.settings):
+            groups[column if setting["kind"] == "boxes" else repr(setting)].append(column)
+        return list(groups.values())
+
+    def filters(self) -> list[tuple[list[int], Filter]]:
+        """Fresh ones, each with its columns."""
+        settings = (dict(self.settings[columns[0]]) for columns in self._groups)
+        return list(
+            zip(self._groups, (KINDS[own.pop("kind")](self.frame_seconds, **own) for own in settings), strict=True)
+        )
 
     @property
     def lookahead_seconds(self) -> float:
-        return max(each.lookahead for each in self.filters()) * self.frame_seconds
+        return max(each.lookahead for _, each in self.filters()) * self.frame_seconds
 
     def decode(self, scores: FrameScores) -> FrameScores:
-        columns = [each.push(column, last=True) for each, column in zip(self.filters(), scores.values.T, strict=True)]
-        return FrameScores(np.stack(columns, 1), scores.edges)
+        decoded = np.empty_like(scores.values)
+        for columns, each in self.filters():
+            decoded[:, columns] = each.push(scores.values[:, columns], last=True)
+        return FrameScores(decoded, scores.edges)
 
     def events(self, scores: FrameScores) -> list[Event]:
         """The events in a whole recording's raw scores."""
@@ -58,32 +72,36 @@ class EventStream:
 
     def __init__(self, decoder: Decoder) -> None:
         self._decoder, self._filters = decoder, decoder.filters()
+        self._thresholds = np.array(decoder.thresholds, np.float64)
         self._seen = [0] * len(self._filters)
-        self._open: list[tuple[int, float] | None] = [None] * len(self._filters)  # (first frame, peak)
+        self._open: dict[int, tuple[int, float]] = {}  # by column: the first frame and the peak
 
     def push(self, scores: np.ndarray, duration: float | None = None) -> list[Event]:
         """scores: [frames, classes]. The recording's `duration` marks its last chunk."""
-        events = []
-        seconds = self._decoder.frame_seconds
-        for index, label in enumerate(self._decoder.classes):
-            decoded = self._filters[index].push(scores[:, index], last=duration is not None)
-            for first, stop, peak in self._runs(index, decoded, last=duration is not None):
-                onset, offset = round(first * seconds, 6), round(min(stop * seconds, duration or np.inf), 6)
-                if offset > onset:
-                    events.append(Event(onset, offset, label, peak))
+        events, seconds, last = [], self._decoder.frame_seconds, duration is not None
+        for number, (columns, own) in enumerate(self._filters):
+            decoded, seen = own.push(scores[:, columns], last), self._seen[number]
+            active = decoded > self._thresholds[columns]
+            self._seen[number] += len(decoded)
+            sounding = np.any(active, 0).ravel().tolist()
+            for position, column in enumerate(columns):
+                if not sounding[position] and column not in self._open:
+                    continue
+                for first, stop, peak in self._runs(column, decoded[:, position], active[:, position], seen, last):
+                    onset, offset = round(first * seconds, 6), round(min(stop * seconds, duration or np.inf), 6)
+                    if offset > onset:
+                        events.append(Event(onset, offset, self._decoder.classes[column], peak))
         return sorted(events, key=lambda event: (event.offset, event.onset))
 
-    def _runs(self, index: int, decoded: np.ndarray, last: bool) -> list[tuple[int, int, float]]:
-        held, seen = self._open[index], self._seen[index]
-        active = decoded.astype(np.float64) > self._decoder.thresholds[index]
+    def _runs(self, column: int, decoded: np.ndarray, active: np.ndarray, seen: int, last: bool) -> list[Run]:
+        held = self._open.pop(column, None)
         changes = np.flatnonzero(np.diff(np.concatenate([[False], active, [False]]))).reshape(-1, 2).tolist()
         runs = [(seen + start, seen + stop, float(decoded[start:stop].max())) for start, stop in changes]
         if held is not None and runs and runs[0][0] == seen:
             runs[0] = held[0], runs[0][1], max(held[1], runs[0][2])
         elif held is not None:
             runs.insert(0, (held[0], seen, held[1]))
-        self._seen[index], self._open[index] = seen + len(decoded), None
-        if runs and runs[-1][1] == self._seen[index] and not last:
+        if runs and runs[-1][1] == seen + len(decoded) and not last:
             first, _, peak = runs.pop()
-            self._open[index] = first, peak
+            self._open[column] = first, peak
         return runs

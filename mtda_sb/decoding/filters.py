@@ -1,9 +1,9 @@
-"""Decoders for one class. Each takes scores in chunks of any size, and returns the frames that are final."""
+"""Decoders along the first axis. Each takes scores in chunks of any size, and returns the frames that are final."""
 
 from typing import Protocol
 
 import numpy as np
-from scipy.ndimage import median_filter
+from bottleneck import move_median
 
 
 class Filter(Protocol):
@@ -38,11 +38,11 @@ class Median:
 
     def push(self, scores: np.ndarray, last: bool = False) -> np.ndarray:
         half = self.lookahead
-        if not self._started and len(scores):
-            self._buffer, self._started = np.repeat(scores[:1], half), True
+        if not self._started:
+            self._buffer, self._started = np.repeat(scores[:1], half, 0), bool(len(scores))
         buffer = np.concatenate([self._buffer, scores])
         if last:
-            buffer = np.concatenate([buffer, np.repeat(buffer[-1:], half)])
+            buffer = np.concatenate([buffer, np.repeat(buffer[-1:], half, 0)])
         ready = max(len(buffer) - 2 * half, 0)
         self._buffer = buffer[ready:]
-        return median_filter(buffer, 2 * half + 1)[half : half + ready] if ready else buffer[:0]
+        return move_median(buffer, 2 * half + 1, axis=0)[2 * half :] if ready else buffer[:0]

@@ -12,11 +12,11 @@ class Window(NamedTuple):
 
 
 class Windower:
-    """Windows start every half window. The last is moved back to end with the recording, so a recording
-    is padded only when it is shorter than one window."""
+    """Windows start every `step` of their length. The last is moved back to end with the recording, so a
+    recording is padded only when it is shorter than one window."""
 
-    def __init__(self, frames: int, frame_samples: int) -> None:
-        self.frames, self.frame_samples, self.hop = frames, frame_samples, max(frames // 2, 1)
+    def __init__(self, frames: int, frame_samples: int, step: float = 0.5) -> None:
+        self.frames, self.frame_samples, self.hop = frames, frame_samples, max(int(frames * step), 1)
         self._buffer = np.zeros(0, np.float32)
         self._buffer_start = 0  # in frames
         self._next = 0
@@ -24,7 +24,12 @@ class Windower:
     def _cut(self, start: int) -> Window:
         length = self.frames * self.frame_samples
         samples = self._buffer[(start - self._buffer_start) * self.frame_samples :][:length]
-        return Window(start, np.pad(samples, (0, length - len(samples))), -(-len(samples) // self.frame_samples))
+        padded = samples if len(samples) == length else np.pad(samples, (0, length - len(samples)))
+        return Window(start, padded, -(-len(samples) // self.frame_samples))
+
+    def latest(self) -> Window:
+        """The window that ends with the last whole frame so far."""
+        return self._cut(max(self._buffer_start + len(self._buffer) // self.frame_samples - self.frames, 0))
 
     def push(self, samples: np.ndarray, last: bool = False) -> list[Window]:
         self._buffer = np.concatenate([self._buffer, samples])

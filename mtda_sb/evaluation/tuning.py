@@ -1,6 +1,7 @@
 """Chooses each class's decoder and threshold on validation scores."""
 
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from statistics import median
@@ -22,6 +23,7 @@ MEDIAN_FRAMES = (7, 3, 15, 31)
 BOX_FRAMES = (8, 6, 10)
 BOX_RULES = [("relative", 2.0), ("relative", 1.5), ("relative", 3.0)] + [("absolute", x) for x in (0.15, 0.2, 0.3)]
 THRESHOLDS = np.round(np.arange(0.01, 1, 0.01), 2)
+OCCASION_SECONDS, PRIOR_OCCASIONS, MOST_PULL = 30, 10, 3  # a class that is seldom heard leans on the others' threshold
 GOAL_THRESHOLDS = np.concatenate([[0.001, 0.002, 0.005], THRESHOLDS, [0.995, 0.998, 0.999]])
 F1_KIND = {"strong": "intersection", "soft": "segment", "weak": "clip"}
 
@@ -81,8 +83,23 @@ def tune_decoder(
             )
             for source in sources
         ]
-        thresholds |= {label: _threshold(np.mean([each[label] for each in curves], axis=0)) for label in group}
+        own = {label: np.mean([each[label] for each in curves], axis=0) for label in group}
+        shared, occasions = np.mean(list(own.values()), axis=0), _occasions(references[source] for source in sources)
+        for label in group:
+            pull = min(PRIOR_OCCASIONS / occasions[label], MOST_PULL)
+            thresholds[label] = _threshold(own[label] + pull * shared)
     return Decoder(first.classes, first.frame_seconds, settings, list(thresholds.values()))
+
+
+def _occasions(references: Iterable[Reference]) -> Counter[str]:
+    """In how many stretches each class sounds. The many calls of one bird in one minute are little evidence."""
+    stretches = {
+        (number, name, event.onset // OCCASION_SECONDS, event.label)
+        for number, reference in enumerate(references)
+        for name, events in reference.events.items()
+        for event in events
+    }
+    return Counter(label for *_, label in stretches)
 
 
 def _threshold(f1: np.ndarray) -> float:

@@ -5,11 +5,20 @@ from typing import Any
 
 from mtda_sb.evaluation.tables import summary_rows
 from mtda_sb.inference.model_folder import StoredModel
-from mtda_sb.utils.text_tables import markdown_table
+from mtda_sb.utils.text_tables import markdown_table, markdown_text
 
+UNKNOWN = "not stated; ask whoever made it"
+ENCODER_TERMS = {
+    "BEATs": "BEATs (Microsoft), MIT",
+    "MobileNet": "EfficientAT's or PretrainedSED's MobileNet (Florian Schmid), MIT",
+    "Whisper": "Whisper (OpenAI), MIT",
+}
+HUB_LICENCES = {"mit", "apache-2.0", "cc0-1.0", "cc-by-3.0", "cc-by-nc-3.0"}
+HUB_LICENCES |= {f"cc-by{kind}-4.0" for kind in ("", "-sa", "-nc", "-nc-sa", "-nd", "-nc-nd")}
 TEMPLATE = """\
 ---
 library_name: speechbrain
+{licence_fields}
 pipeline_tag: audio-classification
 tags: [sound-event-detection, mtda-sb]
 ---
@@ -35,7 +44,7 @@ detector.detect_file("recording.wav")
 
 ## Scores
 
-{scores}
+{scores}{note}
 
 The checkpoint, the decoders and the thresholds were chosen on the validation sources, so those scores are optimistic.
 
@@ -45,8 +54,26 @@ The checkpoint, the decoders and the thresholds were chosen on the validation so
 - Audio is mixed to mono at {rate} Hz. Sound above {nyquist} Hz is not heard.{lowest}
 - Times are multiples of {frame:g} s, and the model hears {window:g} s at a time.
 - A confidence ranks events within a class. It is not a calibrated probability.
-- The licences of the training data and of any pretrained encoder apply to these weights.
+
+## Licence
+
+The terms of the training data and of any pretrained encoder apply to these weights.
+
+- Training data: {data_terms}
+- Encoder: {encoder_terms}
 """
+
+
+def _encoder_terms(network: Any) -> set[str]:
+    models = getattr(network, "members", [network])
+    return {ENCODER_TERMS.get(type(each.encoder).__qualname__, UNKNOWN) for each in models if each.encoder is not None}
+
+
+def _licence_fields(data_terms: str, encoder_terms: set[str]) -> str:
+    """The data's licence, if the hub knows it and every encoder's terms allow it."""
+    if data_terms.lower() in HUB_LICENCES and UNKNOWN not in encoder_terms:
+        return f"license: {data_terms.lower()}"
+    return "license: other\nlicense_name: terms-of-the-data-and-the-encoder\nlicense_link: README.md#licence"
 
 
 def model_card(model: StoredModel, results: Mapping[str, Any]) -> str:
@@ -55,7 +82,13 @@ def model_card(model: StoredModel, results: Mapping[str, Any]) -> str:
         ", ".join(f"{key} {value}" for key, value in each.items()).removeprefix("kind ") for each in decoder.settings
     ]
     columns = ["kind", "domain", "recordings", "hours", "events"]
+    data_terms, encoder_terms = results["data"].get("licence", UNKNOWN), _encoder_terms(network)
+    note = results["data"].get("note")
     return TEMPLATE.format(
+        licence_fields=_licence_fields(data_terms, encoder_terms),
+        data_terms=markdown_text(data_terms),
+        encoder_terms="; ".join(sorted(encoder_terms)) or "none",
+        note=f"\n\n{markdown_text(note)}" if note else "",
         count=len(decoder.classes),
         weights=sum(parameter.numel() for parameter in network.parameters()),
         classes=markdown_table(

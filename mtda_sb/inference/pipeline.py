@@ -3,24 +3,38 @@
 import logging
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-import torch
-from torch import Tensor
 from tqdm import tqdm
 
 from mtda_sb.data.audio.reading import AudioFile, Excerpt, Resampler, open_audio
-from mtda_sb.data.windows import Clock
 from mtda_sb.decoding.scores import FrameScores
 from mtda_sb.decoding.stitching import Stitcher, Window, Windower
 from mtda_sb.utils.errors import UserError
-from mtda_sb.utils.read_ahead import read_ahead
+from mtda_sb.utils.read_ahead import map_ahead, read_ahead
 
-CPU_BATCH_SECONDS, GPU_BATCH_SECONDS = 40, 320
-GPU_READERS = 4
 logger = logging.getLogger(__name__)
+
+
+class Timebase(NamedTuple):
+    """How a model cuts time."""
+
+    sample_rate: int
+    frames: int  # of a window
+    frame_samples: int
+    window_step: float = 0.5  # the share of a window between the starts of two
+    lowest_sample_rate: int = 0  # of a recording that can hold its events
+
+    @classmethod
+    def of(cls, model: object) -> "Timebase":
+        return cls(**{name: getattr(model, name) for name in cls._fields if hasattr(model, name)})
+
+    @property
+    def frame_seconds(self) -> float:
+        return self.frame_samples / self.sample_rate
 
 
 class Samples(NamedTuple):
@@ -45,15 +59,15 @@ class Piece(NamedTuple):
 class Track:
     """The state of one recording on its way through the pipeline."""
 
-    def __init__(self, clock: Clock, sample_rate: int, name: str = "The audio") -> None:
-        if sample_rate < (lowest := getattr(clock, "lowest_sample_rate", 0)):
+    def __init__(self, clock: Timebase, sample_rate: int, name: str = "The audio") -> None:
+        if sample_rate < (lowest := clock.lowest_sample_rate):
             raise UserError(
                 f"{name} has a sample rate of {sample_rate} Hz, and this model's events begin at {lowest // 2} Hz. "
                 f"It needs recordings made at over {lowest} Hz."
             )
         self._resampler = Resampler(sample_rate, clock.sample_rate)
-        self._windower = Windower(clock.frames, clock.frame_samples)
-        self.stitcher = Stitcher(clock.frames, self._windower.hop)
+        self.windower = Windower(clock.frames, clock.frame_samples, clock.window_step)
+        self.stitcher = Stitcher(clock.frames, self.windower.hop)
         self._sample_rate, self._samples, self.windows = sample_rate, 0, 0
 
     @property
@@ -62,7 +76,7 @@ class Track:
 
     def cut(self, samples: np.ndarray, last: bool = False) -> list[Window]:
         self._samples += len(samples)
-        windows = self._windower.push(self._resampler.push(samples, last), last)
+        windows = self.windower.push(self._resampler.push(samples, last), last)
         self.windows += len(windows)
         return windows
 
@@ -117,38 +131,40 @@ class Joiner:
                 yield piece.name, FrameScores.regular(frames, self._frame_seconds, piece.duration)
 
 
+@dataclass(frozen=True)
 class Pipeline:
-    """Runs `network`, from [batch, samples] to [batch, frames, columns], over recordings of any length.
+    """Runs `network`, from [batch, samples] to [batch, frames, columns], over recordings of any length."""
 
-    Without a network it only cuts `batches`. With `warn`, it names files whose header is wrong.
-    """
+    network: Callable[[np.ndarray], np.ndarray]
+    clock: Timebase
+    batch_size: int
+    readers: int = 1  # threads that decode and resample
+    workers: int = 1  # batches that are scored at once, for a network that uses one core
+    warn: bool = False  # of files whose header is wrong
 
-    def __init__(
-        self,
-        network: Callable[[Tensor], Tensor] | None,
-        clock: Clock,
-        device: str,
-        warn: bool = False,
-        batch_size: int | None = None,
-    ) -> None:
-        self.network, self.clock, self.device, self._warn = network, clock, device, warn
-        self.frame_seconds = clock.frame_samples / clock.sample_rate
-        seconds, self._readers = (CPU_BATCH_SECONDS, 1) if device == "cpu" else (GPU_BATCH_SECONDS, GPU_READERS)
-        self.batch_size = batch_size or max(1, round(seconds / (clock.frames * self.frame_seconds)))
+    def __post_init__(self) -> None:
+        if not 0.01 <= self.clock.window_step <= 1 or self.batch_size < 1:
+            raise UserError("window_step must lie between 0.01 and 1, and batch_size must be at least 1.")
 
-    @torch.no_grad()
+    def replaced(self, window_step: float | None = None, **fields: Any) -> "Pipeline":
+        """None leaves a value as it is."""
+        clock = self.clock if window_step is None else self.clock._replace(window_step=window_step)
+        return replace(self, clock=clock, **{name: value for name, value in fields.items() if value is not None})
+
+    @property
+    def frame_seconds(self) -> float:
+        return self.clock.frame_seconds
+
     def score_windows(self, windows: Sequence[Window]) -> Iterator[np.ndarray]:
-        assert self.network is not None
         for first in range(0, len(windows), self.batch_size):
-            wav = torch.from_numpy(np.stack([window.samples for window in windows[first : first + self.batch_size]]))
-            yield from self.network(wav.to(self.device)).float().cpu().numpy()
+            yield from self.network(np.stack([window.samples for window in windows[first : first + self.batch_size]]))
 
     def batches(self, recordings: Mapping[str, Audio]) -> Iterator[WindowBatch]:
         """Threads decode and resample the next recordings while the caller scores a batch."""
         streams = (self._entries(name, audio) for name, audio in recordings.items())
         entries: list[Entry] = []
         windows = 0
-        for entry in read_ahead(streams, self._readers, self.batch_size + 1):
+        for entry in read_ahead(streams, self.readers, self.batch_size + 1):
             if entry.window is not None and windows == self.batch_size:
                 yield WindowBatch(entries)
                 entries, windows = [], 0
@@ -176,13 +192,17 @@ class Pipeline:
         else:
             with open_audio(audio) as reader:
                 yield reader.sample_rate, reader.blocks()
-            if reader.warning and self._warn:
+            if reader.warning and self.warn:
                 logger.warning("%s", reader.warning)
 
     def pieces(self, recordings: Mapping[str, Audio]) -> Iterator[Piece]:
         """Scores in order, as they become final."""
-        for batch in self.batches(recordings):
-            yield from batch.stitch(list(self.score_windows([window for _, window in batch.named_windows])))
+
+        def scored(batch: WindowBatch) -> Iterator[Piece]:
+            return batch.stitch(list(self.score_windows([window for _, window in batch.named_windows])))
+
+        for pieces in map_ahead(scored, self.batches(recordings), self.workers):
+            yield from pieces
 
     def scored(self, recordings: Mapping[str, Audio], progress: bool = False) -> Iterator[tuple[str, FrameScores]]:
         """Each whole recording's scores, in seconds of its file."""

@@ -9,7 +9,7 @@ from mtda_sb.evaluation.held_out import HeldOut
 from mtda_sb.evaluation.tuning import tune_decoder
 from mtda_sb.inference.model_card import model_card
 from mtda_sb.inference.model_folder import HPARAMS_FILE, WEIGHTS_FILE, StoredModel, blueprint_of, replacing_model
-from mtda_sb.inference.pipeline import Pipeline
+from mtda_sb.inference.torch_pipeline import torch_pipeline
 from mtda_sb.utils.errors import UserError
 
 
@@ -22,7 +22,7 @@ def save_detector(folder: Path, network: Any, valid: HeldOut, decoder_family: st
     if folder.resolve() == Path.cwd():
         raise UserError("A model needs a folder of its own, not the working folder.")
     candidates, device = valid.decoders(decoder_family), str(next(network.parameters()).device)
-    pipeline = Pipeline(lambda wav: network(wav).frames, network.eval(), device)
+    pipeline = torch_pipeline(lambda wav: network(wav).frames, network.eval(), device)
     raw = {source: pipeline.score(recordings) for source, recordings in valid.recordings.items()}
     decoder = tune_decoder(candidates, raw, valid.references)
     model = StoredModel(blueprint_of(network), network, decoder)

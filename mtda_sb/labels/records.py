@@ -13,6 +13,7 @@ import yaml
 from mtda_sb.utils.errors import UserError
 
 Kind = Literal["strong", "soft", "weak", "unlabeled"]
+HIGHEST_CONFIDENCE = 1.1  # MAESTRO's weighted votes pass 1 a little
 ALL = ""  # as the label of a span: every class
 
 
@@ -89,6 +90,8 @@ class Labels:
 
     def add(self, annotation: Annotation, event: Event, line: int) -> None:
         """Keep the event, or record why it cannot be one."""
+        if 1 < event.confidence <= HIGHEST_CONFIDENCE:
+            event = event._replace(confidence=1.0)
         if event.label and 0 <= event.onset < event.offset and 0 <= event.confidence <= 1:
             annotation.events.append(event)
             annotation.lines.append(line)

@@ -2,9 +2,10 @@
 
 import io
 import json
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
+from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 
@@ -51,16 +52,11 @@ def table_rows(found: Found) -> list[list[object]]:
     return rows
 
 
-def _table(detections: Sequence[Found]) -> tuple[list[str], Iterator[list[object]]]:
-    return table_header(any(found.start for found in detections)), chain.from_iterable(map(table_rows, detections))
+def _delimited(detections: Sequence[Found], header: list[str], separator: str) -> bytes:
+    return format_rows(chain([header], *map(table_rows, detections)), separator).encode(errors="backslashreplace")
 
 
-def _delimited(detections: Sequence[Found], separator: str) -> bytes:
-    header, rows = _table(detections)
-    return format_rows(chain([header], rows), separator).encode(errors="backslashreplace")
-
-
-def _xlsx(detections: Sequence[Found]) -> bytes:
+def _xlsx(detections: Sequence[Found], header: list[str]) -> bytes:
     from openpyxl import Workbook
     from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE, WriteOnlyCell
 
@@ -71,7 +67,7 @@ def _xlsx(detections: Sequence[Found]) -> bytes:
         cell.data_type = "s"  # never a formula
         return cell
 
-    header, rows = _table(detections)
+    rows = chain.from_iterable(map(table_rows, detections))
     workbook, content = Workbook(write_only=True), io.BytesIO()
     for first in rows:
         sheet = workbook.create_sheet()
@@ -96,7 +92,7 @@ def _as_json(found: Found) -> dict[str, object]:
     }
 
 
-def _json(detections: Sequence[Found]) -> bytes:
+def _json(detections: Sequence[Found], header: list[str]) -> bytes:
     recordings = list(map(_as_json, detections))
     return (json.dumps(recordings, indent=2, ensure_ascii=False) + "\n").encode(errors="backslashreplace")
 
@@ -130,9 +126,9 @@ def _jams(found: Found, sample_rate: int) -> str:
     return json.dumps({"annotations": [annotation], "file_metadata": metadata, "sandbox": {}}, indent=2) + "\n"
 
 
-TABLE_FORMATS: dict[str, Callable[[Sequence[Found]], bytes]] = {
-    "tsv": lambda detections: _delimited(detections, "\t"),
-    "csv": lambda detections: _delimited(detections, ","),
+TABLE_FORMATS: dict[str, Callable[[Sequence[Found], list[str]], bytes]] = {
+    "tsv": partial(_delimited, separator="\t"),
+    "csv": partial(_delimited, separator=","),
     "xlsx": _xlsx,
     "json": _json,
 }

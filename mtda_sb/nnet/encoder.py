@@ -54,7 +54,10 @@ class Encoder(nn.Module):
         return tokens
 
     def forward(self, wav: Tensor) -> Tensor:
-        tokens = self.embed(self.features(wav))
+        return self.encode(self.features(wav))
+
+    def encode(self, features: Tensor) -> Tensor:
+        tokens = self.embed(features)
         context = self.context(tokens.shape[1])
         for block in self.blocks:
             tokens = block(tokens, context, None)

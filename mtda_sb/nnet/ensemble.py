@@ -27,6 +27,7 @@ class Ensemble(nn.Module):
         first = members[0]
         self.sample_rate, self.frames, self.frame_samples = first.sample_rate, first.frames, first.frame_samples
         self.window_samples, self.class_count = first.window_samples, first.class_count
+        self.window_step = min(member.window_step for member in members)
         self.lowest_sample_rate = max(member.lowest_sample_rate for member in members)
 
     def every_rule(self, wav: Tensor) -> tuple[Tensor, Tensor]:

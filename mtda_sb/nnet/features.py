@@ -4,8 +4,6 @@ import math
 import warnings
 from collections.abc import Callable
 
-import numpy as np
-import scipy.fft
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -13,19 +11,9 @@ from torchaudio.compliance.kaldi import get_mel_banks
 from torchaudio.functional import melscale_fbanks
 
 from mtda_sb.nnet.cpu import fast
+from mtda_sb.nnet.cpu.spectrum import framed, spectrum
 
 MAX_FILTER_BANK = 2**23  # values
-
-
-def magnitudes(frames: Tensor, n_fft: int) -> Tensor:
-    """[..., samples] -> [..., n_fft / 2 + 1]. Frames are padded with zeros to `n_fft`."""
-    if torch.compiler.is_exporting():  # ONNX Runtime's own DFT is slow, and loses the quiet bins
-        turns = torch.outer(torch.arange(frames.shape[-1]), torch.arange(n_fft // 2 + 1)) % n_fft
-        angle, frames = turns.float() * (2 * math.pi / n_fft), frames.double()
-        return ((frames @ angle.cos().double()).square() + (frames @ angle.sin().double()).square()).sqrt().float()
-    if fast.applies(frames) and not frames.requires_grad:  # SciPy transforms several frames per instruction
-        return torch.from_numpy(np.abs(scipy.fft.rfft(frames.numpy(), n_fft)))
-    return torch.fft.rfft(frames, n_fft).abs()
 
 
 def clip_by_clip(transform: Callable[[Tensor], Tensor], wav: Tensor) -> Tensor:
@@ -74,8 +62,8 @@ class LogMel(nn.Module):
     def _transform(self, wav: Tensor) -> Tensor:
         overhang = len(self.window) - self.hop
         padded = F.pad(wav[:, None], (overhang // 2, overhang - overhang // 2), mode="reflect")[:, 0]
-        frames = padded.unfold(1, len(self.window), self.hop) * self.window
-        mel = fast.linear(magnitudes(frames, self.n_fft), self.filters)
+        frames = framed(padded, len(self.window), self.hop) * self.window
+        mel = fast.linear(spectrum(frames, self.n_fft, power=1), self.filters)
         return (20 * mel.clamp_min(1e-5).log10()).clamp(-50, 80)
 
     def scale(self, decibels: Tensor) -> Tensor:
@@ -105,9 +93,9 @@ class KaldiFilterBank(nn.Module):
         # Kaldi removes each frame's mean and then pre-emphasises it. The other order needs one pass, not one per
         # frame, and differs only in a frame's first sample, where the window is zero.
         wav = wav * 2**15
-        means = wav.unfold(1, self.LENGTH, self.HOP).mean(-1, keepdim=True)
-        frames = wav.sub(wav.roll(1, 1), alpha=0.97).unfold(1, self.LENGTH, self.HOP).sub(means, alpha=1 - 0.97)
-        energies = fast.linear(magnitudes(frames * self.window, 512).square(), self.filters)
+        means = framed(wav, self.LENGTH, self.HOP).mean(-1, keepdim=True)
+        frames = framed(wav.sub(wav.roll(1, 1), alpha=0.97), self.LENGTH, self.HOP).sub(means, alpha=1 - 0.97)
+        energies = fast.linear(spectrum(frames * self.window, 512), self.filters)
         return (energies.clamp_min(torch.finfo(torch.float32).eps).log() - 15.41663) / (2 * 6.55582)
 
 
@@ -132,6 +120,6 @@ class PreEmphasisedMel(nn.Module):
     def _transform(self, wav: Tensor) -> Tensor:
         half = len(self.window) // 2
         emphasised = F.pad(wav[:, None, 1:].sub(wav[:, None, :-1], alpha=0.97), (half, half), mode="reflect")[:, 0]
-        frames = emphasised.unfold(1, len(self.window), self.hop) * self.window
-        energies = fast.linear(magnitudes(frames, self.n_fft).square(), self.filters)
+        frames = framed(emphasised, len(self.window), self.hop) * self.window
+        energies = fast.linear(spectrum(frames, self.n_fft), self.filters)
         return ((energies.clamp_min(1e-7) if self.frame_wise else energies + 1e-5).log() + 4.5) / 5

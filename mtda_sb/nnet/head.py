@@ -19,6 +19,12 @@ class Prediction(NamedTuple):
     def frames(self) -> Tensor:
         return self.logits.sigmoid()
 
+    def finer(self, factor: int) -> "Prediction":
+        """With so many frames for each one."""
+        logits = nn.functional.interpolate(self.logits.mT, scale_factor=factor, mode="linear").mT
+        votes = tuple(vote.finer(factor) for vote in self.votes)
+        return Prediction(logits, self.clips, self.embeddings.repeat_interleave(factor, 1), votes)
+
 
 class PoolingHead(nn.Module):
     """Sigmoid frame scores on a sequence model's output, and clip scores by attention pooling."""

@@ -5,6 +5,7 @@ Maps are [batch, channels, time, frequency]. A token is one time step, with its 
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
@@ -16,7 +17,8 @@ from mtda_sb.nnet.adapters import Adapter
 from mtda_sb.nnet.cpu import fast
 from mtda_sb.nnet.encoder import Encoder, TokenGrid
 from mtda_sb.nnet.features import PreEmphasisedMel
-from mtda_sb.utils.downloads import MOBILENET_ELSEWHERE, fetch_mobilenet
+from mtda_sb.nnet.pretrained import read_checkpoint
+from mtda_sb.utils import downloads
 from mtda_sb.utils.errors import UserError
 
 
@@ -51,6 +53,7 @@ ROWS = (
 STEM_END, FIRST_HARDSWISH, LAST = 4, 7, 16  # numbers of blocks; the rows are 1 to 15
 NORM_EPSILON = 1e-3
 FRAME_WISE_PREFIX = "model.frame_mn."
+ELSEWHERE = f"Get {downloads.MOBILENET.url}. {downloads.MOBILENET_REMEDY}"
 
 
 def _rounded(channels: float) -> int:
@@ -65,6 +68,8 @@ class Pointwise(nn.Conv2d):
         super().__init__(inputs, outputs, 1)
 
     def forward(self, x: Tensor) -> Tensor:
+        if not fast.applies(x):
+            return super().forward(x)
         return fast.linear(x.permute(0, 2, 3, 1), self.weight.flatten(1), self.bias).permute(0, 3, 1, 2)
 
 
@@ -97,6 +102,10 @@ class Stage(nn.Module):
         self.layers, self.bands, self.averages = nn.Sequential(*blocks), bands, averages
 
     def forward(self, tokens: Tensor, context: None = None, adapter: Adapter | None = None) -> Tensor:
+        if adapter is not None and type(adapter).adapt_qkv is not Adapter.adapt_qkv:
+            raise UserError(
+                "This adapter changes a block's attention, and the MobileNet has none. Choose another adapter."
+            )
         maps = self.layers(tokens.unflatten(2, (self.bands, -1)).permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
         tokens = maps.mean(2) if self.averages else maps.flatten(2)
         return tokens if adapter is None else adapter.after_block(tokens + adapter(tokens))
@@ -181,29 +190,40 @@ def _blocks(multiple: float, frame_wise: bool, dilated: bool) -> tuple[list[nn.M
     return blocks, [*sizes, (bands, 6 * channels)]
 
 
+def _file(checkpoint: str | Path) -> Path:
+    releases = {"release": downloads.MOBILENET, "audioset": downloads.READY_MADE["audioset"]}
+    if checkpoint in releases:
+        return downloads.fetch_release(releases[str(checkpoint)], downloads.MOBILENET_REMEDY)
+    return Path(checkpoint).expanduser()
+
+
+def native_rate(checkpoint: str | Path | None) -> int:
+    """The sample rate that a checkpoint was trained at. Nothing is fetched, and `load_mobilenet` reports a bad file."""
+    keys = []
+    with suppress(UserError):
+        keys = list(read_checkpoint(Path(checkpoint or "").expanduser(), ""))
+    return 16000 if checkpoint == "audioset" or any(key.startswith(FRAME_WISE_PREFIX) for key in keys) else 32000
+
+
 def load_mobilenet(
     checkpoint: str | Path | None = "release",
     taps: Sequence[int] = (6, 12, 15, 16),
     sample_rate: int | None = None,
     frame_samples: int | None = None,
 ) -> MobileNet:
-    """From a file of either family at any width, from the authors' `mn04_as` ("release"), or random (None)."""
+    """From a file of either family at any width, or random (None). "release" is `mn04_as`, "audioset" `frame_mn10`."""
     if checkpoint is None:
         return MobileNet(taps=taps, sample_rate=sample_rate, frame_samples=frame_samples)
-    path = fetch_mobilenet() if checkpoint == "release" else Path(checkpoint).expanduser()
-    if not path.is_file():
-        raise UserError(f"The encoder checkpoint {path} does not exist. {MOBILENET_ELSEWHERE}")
+    path = _file(checkpoint)
+    stored = read_checkpoint(path, ELSEWHERE)
     try:
-        stored = torch.load(path, map_location="cpu", weights_only=True)
         frame_wise = any(key.startswith(FRAME_WISE_PREFIX) for key in stored)
         stored = {key.removeprefix(FRAME_WISE_PREFIX): value for key, value in stored.items()}
         multiple = round(len(stored["features.15.block.0.0.weight"]) / ROWS[-1].expanded * 20) / 20
         encoder = MobileNet(multiple, frame_wise, taps, sample_rate, frame_samples)
         _load_weights(encoder, stored)
-    except ValueError:
-        raise
-    except Exception as error:  # the unpickler raises many types on a damaged file
-        raise UserError(f"{path} is not a whole MobileNet checkpoint ({error!r:.200}). {MOBILENET_ELSEWHERE}") from None
+    except (KeyError, TypeError, AttributeError, RuntimeError) as error:
+        raise UserError(f"{path} is not a whole MobileNet checkpoint ({error!r:.200}). {ELSEWHERE}") from None
     return encoder
 
 

@@ -82,6 +82,9 @@ class DualBranchSED(nn.Module):
     counted from 1, or the number of pairs to spread evenly. An encoder that was made for a lower rate than
     `sample_rate` hears the audio slowed down. Every time here is in seconds of the recording all the same.
 
+    With `frames_per_step`, the network moves that many frames at a time, and its logits are interpolated. That
+    places an event's edges more finely at no cost, and leaves the encoder its context.
+
     >>> from mtda_sb.nnet.cnn import ThinCNN
     >>> model = DualBranchSED(class_count=3, window_seconds=1.28, cnn=ThinCNN)
     >>> model(torch.zeros(2, model.window_samples)).frames.shape
@@ -107,15 +110,18 @@ class DualBranchSED(nn.Module):
         head: Factory = BiGRUHead,
         train_encoder: bool = False,
         lowest_sample_rate: int = 0,
+        window_step: float = 0.5,
+        frames_per_step: int = 1,
     ) -> None:
         super().__init__()
-        self.lowest_sample_rate = lowest_sample_rate
+        self.lowest_sample_rate, self.window_step = lowest_sample_rate, window_step
         self.cnn: CNN | None = fill_slot("cnn", cnn, bands=mel_bands) if cnn else None
         time_pool = math.prod(pool[0] for pool in self.cnn.pools) if self.cnn else 1
-        self._set_clock(sample_rate, window_seconds, frame_seconds, time_pool)
+        self._set_clock(sample_rate, window_seconds, frame_seconds, time_pool, frames_per_step)
+        steps, step_samples = self.frames // frames_per_step, self.frame_samples * frames_per_step
         self.encoder: Encoder | None = None
         if encoder:
-            self.encoder = fill_slot("encoder", encoder, sample_rate=sample_rate, frame_samples=self.frame_samples)
+            self.encoder = fill_slot("encoder", encoder, sample_rate=sample_rate, frame_samples=step_samples)
         self.train_encoder, self.checkpoint_activations = train_encoder, False
         self.adapters, self.fusions = nn.ModuleList(), nn.ModuleList()
         self.meetings: list[tuple[int, int]] = []
@@ -125,7 +131,7 @@ class DualBranchSED(nn.Module):
         cnn_size, bands = 0, []
         if self.cnn is not None:
             self.features = fill_slot(
-                "features", features, sample_rate=sample_rate, hop=self.frame_samples // time_pool, bands=mel_bands
+                "features", features, sample_rate=sample_rate, hop=step_samples // time_pool, bands=mel_bands
             )
             bands = [mel_bands]
             for pool in self.cnn.pools:
@@ -149,12 +155,12 @@ class DualBranchSED(nn.Module):
                 self.meetings = _meetings(meetings, len(self.encoder.blocks), len(self.cnn.blocks))
                 for index, (depth, block) in enumerate(self.meetings, 1):
                     sizes = {"width": widths[depth], "channels": self.cnn.channels[block - 1], "bands": bands[block]}
-                    frames = self.frames * time_pool // math.prod(pool[0] for pool in self.cnn.pools[:block])
+                    frames = steps * time_pool // math.prod(pool[0] for pool in self.cnn.pools[:block])
                     place = {"grid": self.grid, "frames": frames, "window_seconds": self.window_seconds}
                     self.fusions.append(fill_slot("fusion", fusion, **sizes, **place, last=index == len(self.meetings)))
 
         depth = 0 if self.encoder is None else len(self.encoder.blocks)
-        clock = {"grid": self.grid, "frames": self.frames, "frame_seconds": frame_seconds}
+        clock = {"grid": self.grid, "frames": steps, "frame_seconds": frame_seconds * frames_per_step}
         tokens = {"width": widths[-1], "widths": widths[1:], "blocks": depth}
         self.late_fusion = fill_slot("late_fusion", late_fusion, cnn_size=cnn_size, **tokens, **clock)
         # The depths whose tokens late fusion takes, side by side.
@@ -178,7 +184,9 @@ class DualBranchSED(nn.Module):
         model.__dict__["arguments"] = dict(zip(names, positional, strict=False)) | named
         return model
 
-    def _set_clock(self, sample_rate: int, window_seconds: float, frame_seconds: float, time_pool: int) -> None:
+    def _set_clock(
+        self, sample_rate: int, window_seconds: float, frame_seconds: float, time_pool: int, per_step: int
+    ) -> None:
         hop = frame_seconds * sample_rate / time_pool
         if hop < 1 or abs(hop - round(hop)) > 1e-6:
             nearest = max(1, round(hop)) * time_pool / sample_rate
@@ -188,7 +196,10 @@ class DualBranchSED(nn.Module):
         if window_seconds / frame_seconds > MAX_WINDOW_FRAMES or sample_rate > MAX_SAMPLE_RATE:
             raise ValueError(f"a window has at most {MAX_WINDOW_FRAMES:,} frames, at a sample_rate of at most 1 MHz")
         self.sample_rate, self.frame_seconds, self.frame_samples = sample_rate, frame_seconds, round(hop) * time_pool
-        self.frames = math.ceil(window_seconds / frame_seconds - 1e-6)
+        self.frames, self.frames_per_step = (
+            math.ceil(window_seconds / frame_seconds / per_step - 1e-6) * per_step,
+            per_step,
+        )
         self.window_samples = self.frames * self.frame_samples
         self.window_seconds = self.window_samples / sample_rate
 
@@ -239,7 +250,9 @@ class DualBranchSED(nn.Module):
                         climb.tokens, maps = fusion(climb.advance_to(depth), maps)
         fused = self.late_fusion(None if climb is None else climb.finish(), maps)
         with full_precision(fused):
-            return self.head(fused.float(), class_mask, frame_mask)
+            step_mask = None if frame_mask is None else frame_mask[:, :: self.frames_per_step]
+            prediction = self.head(fused.float(), class_mask, step_mask)
+            return prediction if self.frames_per_step == 1 else prediction.finer(self.frames_per_step)
 
 
 def _meetings(wanted: int | Sequence[Sequence[int]], layers: int, blocks: int) -> list[tuple[int, int]]:

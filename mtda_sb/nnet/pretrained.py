@@ -1,6 +1,7 @@
 """Finds BEATs checkpoints, and reads them in Microsoft's format and in PretrainedSED's."""
 
 import math
+import re
 from pathlib import Path
 from typing import Any
 
@@ -8,11 +9,12 @@ import torch
 from torch import Tensor
 
 from mtda_sb.nnet.beats import BEATs
-from mtda_sb.utils.downloads import BEATS_ELSEWHERE, fetch_beats
+from mtda_sb.utils.downloads import BEATS_ELSEWHERE, READY_MADE, fetch_beats, fetch_release
 from mtda_sb.utils.errors import UserError, first_few
 from mtda_sb.utils.weights import renamed
 
-PRETRAINED_SED_PREFIX = "model.model."
+PRETRAINED_SED_PREFIX = re.compile(r"^model\.(model|beats)\.")
+HEADS = ("predictor.", "strong_head.", "weak_head.")
 SETTINGS = {
     "encoder_layers": "layers",
     "encoder_embed_dim": "width",
@@ -49,7 +51,7 @@ def load_beats(
     heads: int | None = None,
     dropout: float = 0.0,
 ) -> BEATs:
-    """BEATs from a file, from the Hugging Face copy ("hub"), or with random weights (None).
+    """BEATs from a file, the Hugging Face copy ("hub") or PretrainedSED ("audioset-beats"); or random (None).
 
     A checkpoint fixes the width and the heads. `layers` keeps only its first blocks.
     """
@@ -57,6 +59,8 @@ def load_beats(
         width = width or 768  # the other sizes follow it, and are the released ones at 768
         position = {"position_kernel": max(32, width // 6), "position_groups": math.gcd(width, max(1, width // 48))}
         return BEATs(layers or 12, width, heads or 12, embed_width=min(width, 512), dropout=dropout, **position)
+    if checkpoint == "audioset-beats":
+        checkpoint = fetch_release(READY_MADE["audioset-beats"], "Pass it with --beats_checkpoint FILE.")
     path = fetch_beats() if checkpoint == "hub" else Path(checkpoint).expanduser()
     settings, weights = _read(path)
     stored = settings["layers"]
@@ -80,14 +84,20 @@ def load_beats(
     return encoder
 
 
-def _read(path: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
+def read_checkpoint(path: Path, remedy: str) -> dict[str, Any]:
+    """No code of the file runs."""
     if not path.is_file():
-        raise UserError(f"The BEATs checkpoint {path} does not exist. {BEATS_ELSEWHERE}")
+        raise UserError(f"The checkpoint {path} does not exist. {remedy}")
     try:
         content = torch.load(path, map_location="cpu", weights_only=True)
     except Exception:  # the unpickler raises many types on a damaged file
-        raise UserError(f"{path} is damaged, or holds more than weights. {BEATS_ELSEWHERE}") from None
-    if isinstance(content, dict) and {"cfg", "model"} <= content.keys():
+        raise UserError(f"{path} is damaged, or holds more than weights. {remedy}") from None
+    return {str(key): value for key, value in content.items()} if isinstance(content, dict) else {}
+
+
+def _read(path: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
+    content = read_checkpoint(path, BEATS_ELSEWHERE)
+    if {"cfg", "model"} <= content.keys():
         config = content["cfg"]
         odd = [key for key, value in AS_RELEASED.items() if config.get(key) != value]
         odd += [key for key in ("layer_norm_first", "conv_bias") if config.get(key)]
@@ -95,14 +105,11 @@ def _read(path: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
             raise UserError(
                 f"{path} is not an encoder like the released BEATs: its cfg differs in {first_few(odd, 9)}."
             )
-        weights = {key: value for key, value in content["model"].items() if not key.startswith("predictor.")}
+        weights = {key: value for key, value in content["model"].items() if not key.startswith(HEADS)}
         return {ours: config[theirs] for theirs, ours in SETTINGS.items()}, weights
-    if isinstance(content, dict) and any(str(key).startswith(PRETRAINED_SED_PREFIX) for key in content):
-        weights = {
-            key.removeprefix(PRETRAINED_SED_PREFIX): value
-            for key, value in content.items()
-            if not key.startswith(("strong_head.", "weak_head."))
-        }
+    if any(map(PRETRAINED_SED_PREFIX.match, content)):
+        weights = {PRETRAINED_SED_PREFIX.sub("", key): value for key, value in content.items()}
+        weights = {key: value for key, value in weights.items() if not key.startswith(HEADS)}
         return {"layers": 12, "width": 768, "heads": 12}, weights  # this format has no cfg
     raise UserError(f"{path} is in neither Microsoft's format nor PretrainedSED's. {BEATS_ELSEWHERE}")
 

@@ -10,8 +10,8 @@ from torchaudio.functional import melscale_fbanks
 
 from mtda_sb.nnet.adapters import Adapter
 from mtda_sb.nnet.cpu.fast import Linear, two_layers
+from mtda_sb.nnet.cpu.spectrum import framed, spectrum
 from mtda_sb.nnet.encoder import Encoder, TokenGrid
-from mtda_sb.nnet.features import magnitudes
 from mtda_sb.nnet.layers import join_heads, split_heads
 from mtda_sb.utils.errors import UserError
 from mtda_sb.utils.weights import renamed
@@ -79,8 +79,8 @@ class Whisper(Encoder):
         return TokenGrid(steps, 1, 0.0, 2 * HOP / 16000)
 
     def features(self, wav: Tensor) -> Tensor:
-        frames = F.pad(wav[:, None], (LENGTH // 2, LENGTH // 2), mode="reflect")[:, 0].unfold(1, LENGTH, HOP)[:, :-1]
-        mel = (magnitudes(frames * self.window, LENGTH).square() @ self.filters).clamp_min(1e-10).log10()
+        frames = framed(F.pad(wav[:, None], (LENGTH // 2, LENGTH // 2), mode="reflect")[:, 0], LENGTH, HOP)[:, :-1]
+        mel = (spectrum(frames * self.window, LENGTH) @ self.filters).clamp_min(1e-10).log10()
         return (torch.maximum(mel, mel.amax((1, 2), keepdim=True) - 8) + 4) / 4
 
     def embed(self, features: Tensor) -> Tensor:

@@ -96,6 +96,7 @@ def write_report(
         learning=_picture(plots.learning_figure(results["history"])) if results.get("history") else None,
         sections=[_section(name, held_out, raw[name], decoder, results[held_out.split][name]) for name in raw],
         inside={title: _picture(figure) for title, figure in inside.items()},
+        note=results["data"].get("note"),
         warnings=results["data"]["warnings"],
     )
     write_text(path, page)

@@ -17,10 +17,11 @@ from mtda_sb.evaluation.selection import choose
 from mtda_sb.evaluation.tuning import Goal
 from mtda_sb.inference.blueprint import Blueprint
 from mtda_sb.inference.model_folder import StoredModel, load_model
-from mtda_sb.inference.pipeline import Pipeline
+from mtda_sb.inference.torch_pipeline import torch_pipeline
 from mtda_sb.nnet.ensemble import MEANS, Ensemble
 from mtda_sb.runs.finish import Trained, finish
 from mtda_sb.runs.folder import REPORT_FILE, RESULTS_FILE, claim, read_run
+from mtda_sb.runs.identity import as_validated_by
 from mtda_sb.runs.provenance import refuse_leaks, training_audio
 from mtda_sb.training.processes import score_sources
 from mtda_sb.utils.devices import choose_device
@@ -42,6 +43,7 @@ def _corpus_of(runs: Sequence[Path], stored: StoredModel, options: Mapping[str, 
     corpus = load_corpus(
         path, root, stored.decoder.frame_seconds, options["allow_incomplete_test"] or options["skip_test"]
     )
+    corpus = as_validated_by(runs[:1], corpus)
     valid = {str(source.spec): source for source in corpus.valid}
     for run, record in zip(runs, records, strict=True):
         own = {name: value for name, value in record["identity"]["corpus"].items() if name.startswith("valid/")}
@@ -87,7 +89,7 @@ def choose_rules(rule: str, members: Sequence[Any], valid: HeldOut, device: str)
     if rule in MEANS:
         return [rule] * len(classes)
     probe = Ensemble(members, [MEANS[0]] * len(classes)).to(device).eval()
-    pipeline = Pipeline(lambda wav: probe.every_rule(wav)[0].sigmoid().flatten(2), probe, device)
+    pipeline = torch_pipeline(lambda wav: probe.every_rule(wav)[0].sigmoid().flatten(2), probe, device)
     side_by_side = score_sources(pipeline, valid.recordings)
 
     def under_rule(index: int, source: str) -> Scores:

@@ -1,4 +1,4 @@
-"""`auto` as a recipe's sample_rate, frame_seconds or window_seconds: chosen from the training labels and audio."""
+"""`auto` as a recipe's sample_rate, frame, step or window: chosen from the training labels and audio."""
 
 import math
 from collections import defaultdict
@@ -22,8 +22,8 @@ LEAKAGE = 40.0  # dB below a class's strongest band, where only its spectrum's s
 USABLE_SHARE = 15 / 32  # of the sample rate; the encoders' filters end there
 HIGHEST_RATE = 512_000
 LOWEST_CENTRE = 400  # Hz; no finer frame slows the typical class down below this
-FRAMES_PER_EVENT, FEWEST_PER_EVENT = 3, 1.75
-WINDOW_FRAMES, FEWEST_FRAMES = 128, 32
+STEPS_PER_EVENT, FEWEST_STEPS_PER_EVENT, FRAMES_PER_EVENT = 3, 1.75, 6
+WINDOW_STEPS, FEWEST_STEPS = 128, 32
 
 
 class Band(NamedTuple):
@@ -87,16 +87,15 @@ def _band(measured: np.ndarray) -> Band | None:
     return Band(*BAND_EDGES[[found[0], found[-1] + 1, first_audible]].tolist())
 
 
-def _frame_for(durations: Mapping[str, Sequence[float]]) -> float:
-    """The middle class's typical event spans several frames, and the shortest class's at least two, or nearly."""
-    typical = [median(lengths) for lengths in durations.values()] or [math.inf]
-    longest = min(median(typical) / FRAMES_PER_EVENT, min(typical) / FEWEST_PER_EVENT)
-    return next((frame for frame in FRAME_CHOICES if frame <= longest), FRAME_CHOICES[-1])
+def _step_for(typical: Sequence[float]) -> float:
+    """The middle class's typical event spans several of the network's steps, and the shortest class's nearly two."""
+    longest = min(median(typical) / STEPS_PER_EVENT, min(typical) / FEWEST_STEPS_PER_EVENT)
+    return next((step for step in FRAME_CHOICES if step <= longest), FRAME_CHOICES[-1])
 
 
-def _rate_for(bands: Sequence[Band], frame: float, native: int) -> int:
-    """The encoder's own rate, doubled until it holds every class, and until a short frame lasts as long as usual."""
-    for_frames = min(FRAME_CHOICES[0] / frame, median([band.centre for band in bands] or [math.inf]) / LOWEST_CENTRE)
+def _rate_for(bands: Sequence[Band], step: float, native: int) -> int:
+    """The encoder's own rate, doubled until it holds every class, and until a short step lasts as long as usual."""
+    for_frames = min(FRAME_CHOICES[0] / step, median([band.centre for band in bands] or [math.inf]) / LOWEST_CENTRE)
     needed, expansion = max((band.needed for band in bands), default=0), 1
     while USABLE_SHARE * native * expansion < needed or 2 * expansion <= for_frames:
         expansion *= 2
@@ -113,15 +112,22 @@ def choose_settings(corpus: Corpus, given: Mapping[str, Any]) -> tuple[dict[str,
     fastest = max(recording.facts.layout.sample_rate for recording in recordings)
     bands = class_bands(corpus) if rate == "auto" or fastest > min(rate, native) else {}
     durations = event_durations([source for source in corpus.train if source.kind == "strong"])
-    wanted_frame = _frame_for(durations) if frame == "auto" else frame
+    typical = [median(lengths) for lengths in durations.values()] or [math.inf]
+    per_step = given["frames_per_step"]
+    if frame != "auto":
+        per_step = 1 if per_step == "auto" else per_step
+    step = _step_for(typical) if frame == "auto" else frame * per_step
     if rate == "auto":
-        rate = _rate_for(list(bands.values()), wanted_frame, native)
+        rate = _rate_for(list(bands.values()), step, native)
     _refuse_inaudible(bands, rate)
-    if frame == "auto":  # slowed down, a frame still lasts no longer than usual
-        frame = min(wanted_frame, FRAME_CHOICES[0] / 2 ** max(0, round(math.log2(rate / native))))
-        frame = max(8, round(frame * rate / 8) * 8) / rate
-    frames = np.clip(median(recording.duration for recording in recordings) // frame, FEWEST_FRAMES, WINDOW_FRAMES)
-    values = {"sample_rate": rate, "frame_seconds": frame, "window_seconds": round(int(frames) * frame, 9)}
+    if frame == "auto":  # slowed down, a step still lasts no longer than usual
+        step = min(step, FRAME_CHOICES[0] / 2 ** max(0, round(math.log2(rate / native))))
+        if per_step == "auto":
+            per_step = 1 if min(typical) >= FRAMES_PER_EVENT * step else 2
+        frame = max(1, round(step / per_step * rate / 8)) * 8 / rate
+    longest = median(recording.duration for recording in recordings) // (frame * per_step)
+    window = round(int(np.clip(longest, FEWEST_STEPS, WINDOW_STEPS)) * frame * per_step, 9)
+    values = {"sample_rate": rate, "frame_seconds": frame, "window_seconds": window, "frames_per_step": per_step}
     chosen = {key: value for key, value in values.items() if given[key] == "auto"}
     line = _explained(chosen, bands, durations, rate / native) if chosen else ""
     if rate > native and bands and not given["lowest_sample_rate"]:

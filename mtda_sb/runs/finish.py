@@ -23,7 +23,7 @@ from mtda_sb.evaluation.tuning import Goal, decode_all, meet_goal, tune_decoder
 from mtda_sb.inference.blueprint import Blueprint
 from mtda_sb.inference.model_card import model_card
 from mtda_sb.inference.model_folder import StoredModel, replacing_model
-from mtda_sb.inference.pipeline import Pipeline
+from mtda_sb.inference.torch_pipeline import torch_pipeline
 from mtda_sb.report.inspection import look_inside
 from mtda_sb.runs.folder import REPORT_FILE, RESULTS_FILE, earlier_results
 from mtda_sb.training.brain import MeanTeacherBrain
@@ -31,6 +31,7 @@ from mtda_sb.training.processes import score_sources
 from mtda_sb.utils.files import new_folder, write_json
 
 logger = logging.getLogger(__name__)
+SHAREABLE = ("fingerprint", "note", "licence")
 PACKAGES = (
     "mtda-sb",
     "torch",
@@ -84,7 +85,7 @@ class Scored(NamedTuple):
 
 def score_held_out(network: Any, held_out: HeldOut, device: str) -> Mapping[str, Scores]:
     network.to(device).eval()
-    return score_sources(Pipeline(lambda wav: network(wav).frames, network, device), held_out.recordings)
+    return score_sources(torch_pipeline(lambda wav: network(wav).frames, network, device), held_out.recordings)
 
 
 def finish(trained: Trained) -> dict[str, Any]:
@@ -178,7 +179,10 @@ def _store(
             for split in ("valid", "test"):
                 shutil.rmtree(folder / "scores" / split, ignore_errors=True)
     if not trained.is_run:  # beside a model that may be shared, the results name no recording
-        write_json(folder / RESULTS_FILE, {**results, "data": {"fingerprint": results["data"]["fingerprint"]}})
+        write_json(
+            folder / RESULTS_FILE,
+            {**results, "data": {key: results["data"][key] for key in SHAREABLE if key in results["data"]}},
+        )
         return
     for split, each in (scored or {}).items():
         with new_folder(folder / "scores" / split) as fresh:

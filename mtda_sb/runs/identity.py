@@ -2,7 +2,7 @@
 
 import inspect
 import pydoc
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -15,9 +15,10 @@ from mtda_sb import migrations
 from mtda_sb.config.plan import Plan
 from mtda_sb.config.recipe import Recipe, entries, mapping_node, node_of
 from mtda_sb.data.batches import rank_and_size
-from mtda_sb.data.corpus import Corpus, fingerprint, has_fingerprint
+from mtda_sb.data.corpus import Corpus, fingerprint, has_fingerprint, with_drawn_split
 from mtda_sb.inference import blueprint
 from mtda_sb.inference.model_folder import WEIGHTS_FILE, find_model
+from mtda_sb.inference.ready_made import is_ready_made, ready_made_file
 from mtda_sb.runs.folder import record_if_begun
 from mtda_sb.runs.keys import keys_that_shape_the_weights
 from mtda_sb.utils.errors import UserError
@@ -56,7 +57,11 @@ def _plain_value(value: Any) -> Any:
 
 
 def _weights_of(run: str | None) -> str | None:
-    return run and sha256(find_model(Path(run).expanduser()) / WEIGHTS_FILE)[:16]
+    if not run:
+        return None
+    return sha256(ready_made_file(run) if is_ready_made(run) else find_model(Path(run).expanduser()) / WEIGHTS_FILE)[
+        :16
+    ]
 
 
 def identity_of(
@@ -92,6 +97,18 @@ def keys_to_keep(folder: Path, recipe: Recipe) -> list[str]:
 
 def _shipped_value(key: str) -> Any:
     return _plain(Recipe.read("mtda").nodes[key])
+
+
+def as_validated_by(runs: Iterable[Path], corpus: Corpus) -> Corpus:
+    """With the split of an earlier release, if one of the runs had that. It has heard today's validation audio."""
+    name, share = migrations.V1_DRAWN_SPLIT
+    earlier = with_drawn_split(corpus, name, share)
+    valid = [source for source in earlier.valid if source.name == name]
+    for run in runs if earlier is not corpus else ():
+        record = record_if_begun(run.parent if run.name == "model" else run)
+        if record and has_fingerprint(valid, record["identity"]["corpus"].get(f"valid/{name}", "")):
+            return earlier
+    return corpus
 
 
 def changes(record: Mapping[str, Any], identity: Mapping[str, Any], corpus: Corpus) -> list[str]:

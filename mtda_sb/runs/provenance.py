@@ -13,6 +13,7 @@ import numpy as np
 from mtda_sb.data.corpus import Corpus, has_fingerprint, read_corpus
 from mtda_sb.data.recordings import Source
 from mtda_sb.data.splits import Identity, identities, shared_recordings
+from mtda_sb.inference.ready_made import is_ready_made
 from mtda_sb.runs.folder import RESULTS_FILE, RUN_FILE, read_record
 from mtda_sb.utils.errors import UserError, first_few
 from mtda_sb.utils.files import new_file, read_json
@@ -99,7 +100,7 @@ def refuse_leaks(model: Path, learnt: Sequence[Identity], held_out: Sequence[Sou
 def inherited_audio(models: Sequence[Path], corpus: Corpus, skip_test: bool) -> list[Identity]:
     """What the models that a run starts or learns from were trained on. None of it may be held out."""
     inherited = []
-    for model in models:
+    for model in (each for each in models if not is_ready_made(each)):  # like any pretrained encoder, it has no record
         learnt = training_audio(model, corpus)
         if learnt is None:
             logger.warning(

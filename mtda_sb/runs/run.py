@@ -48,7 +48,7 @@ from mtda_sb.runs.folder import (
     refuse_foreign_files,
     register,
 )
-from mtda_sb.runs.identity import changes, identity_of, keys_to_keep
+from mtda_sb.runs.identity import as_validated_by, changes, identity_of, keys_to_keep
 from mtda_sb.runs.keys import checked_stages, given_run_options, plan_of
 from mtda_sb.runs.provenance import TRAINED_ON_FILE, inherited_audio, record_training_audio
 from mtda_sb.runs.warm_start import load_teacher, warm_start
@@ -78,6 +78,9 @@ def train(recipe: Recipe) -> Outcome:
     path, root = run_on_main(locate_corpus, [plan.corpus, plan.dataset, plan.data_folder, plan.sounds_folder])
     frame_seconds = FRAME_CHOICES[-1] if plan.frame_seconds == "auto" else plan.frame_seconds
     corpus = run_on_main(load_corpus, [path, root, frame_seconds, plan.allow_incomplete_test or plan.skip_test])
+    plans = list(map(plan_of, stages(recipe)))
+    earlier = [*(each.folder for each in plans), *plans[0].earlier_models]
+    corpus = run_on_main(as_validated_by, [earlier, corpus])
     if options["debug"]:
         corpus = trial.shortened(corpus, options["debug_batches"])
     with trial.folder_for(plan.folder, options) as folder:

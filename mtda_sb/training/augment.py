@@ -96,6 +96,19 @@ class FrequencyWarp:
 
 
 @dataclass
+class BandShift:
+    """Moves each window by up to so many `bands` either way, as a change of pitch does, and by up to `level`."""
+
+    bands: float = 1.5
+    level: float = 0.0  # in the spectrogram's own unit
+
+    def __call__(self, x: Tensor) -> Tensor:
+        shift, gain = 2 * torch.rand(2, len(x), 1, device=x.device) - 1
+        positions = (torch.arange(x.shape[2], device=x.device) + self.bands * shift).clamp(0, x.shape[2] - 1)
+        return _interpolate(x, positions) + self.level * gain[..., None]
+
+
+@dataclass
 class FilterAugment:
     """Adds a random gain curve over the bands (Nam et al., 2022), linear in dB between the edges of its parts."""
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from mtda_sb.data.windows import Batch
+from mtda_sb.data.windows import NOT_TAUGHT, Batch
 from mtda_sb.nnet.head import Prediction
 from mtda_sb.nnet.layers import full_precision
 from mtda_sb.utils.errors import UserError
@@ -66,7 +66,7 @@ def loss_weights(batch: Batch) -> dict[str, Tensor]:
         "frames": annotated * batch.known * batch.timed[:, None, None],
         "clips": batch.tag_weight,
         "frame_consistency": annotated * batch.consistency[:, None, None],
-        "distilled": batch.frame_mask[:, :, None].expand_as(annotated),  # a distilled model knows every class
+        "distilled": batch.frame_mask[:, :, None] * (batch.distilled != NOT_TAUGHT),  # in every domain
         "clip_consistency": batch.class_mask * batch.consistency[:, None],
     }
 

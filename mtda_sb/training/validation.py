@@ -13,7 +13,8 @@ from mtda_sb.data.windows import Batch, Clock, WindowDataset
 from mtda_sb.decoding.scores import FrameScores
 from mtda_sb.evaluation.held_out import HeldOut
 from mtda_sb.evaluation.metrics import Scores
-from mtda_sb.inference.pipeline import Joiner, Pipeline, WindowBatch
+from mtda_sb.inference.pipeline import Joiner, WindowBatch
+from mtda_sb.inference.torch_pipeline import torch_pipeline
 from mtda_sb.training.processes import gathered, own_share
 
 
@@ -30,7 +31,9 @@ class EvaluationLoader:
 
     def __init__(self, held_out: HeldOut, clock: Clock, device: str, batch_size: int | None = None) -> None:
         self.held_out = held_out
-        self.pipeline = Pipeline(None, clock, device, batch_size=batch_size)
+        self.pipeline = torch_pipeline(torch.nn.Identity(), clock, device).replaced(
+            batch_size=batch_size
+        )  # it only cuts
         self.dataset = WindowDataset(replace(held_out.corpus, train=list(held_out.sources.values())), clock)
         self._joiner = Joiner(self.pipeline.frame_seconds)
 

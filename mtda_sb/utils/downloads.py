@@ -19,12 +19,29 @@ BEATS_ELSEWHERE = (
     f"Get {BEATS_FILE} from https://github.com/microsoft/unilm/tree/master/beats, "
     "and pass it with --beats_checkpoint FILE."
 )
-MOBILENET_URL = "https://github.com/fschmid56/EfficientAT/releases/download/v0.0.1/mn04_as_mAP_432.pt"
-MOBILENET_SHA256 = "899a8c6217063f6941793102a2780b3dd788ab11fce468d9cf5f0577c453321c"
-MOBILENET_ELSEWHERE = (
-    f"Get {MOBILENET_URL}, and pass it with --encoder_checkpoint FILE. "
-    "The recipes `quick crnn` and `small` download nothing."
+
+
+class Release(NamedTuple):
+    """A file of weights that its authors publish."""
+
+    url: str
+    sha256: str
+
+
+MOBILENET = Release(
+    "https://github.com/fschmid56/EfficientAT/releases/download/v0.0.1/mn04_as_mAP_432.pt",
+    "899a8c6217063f6941793102a2780b3dd788ab11fce468d9cf5f0577c453321c",
 )
+MOBILENET_REMEDY = "Pass it with --encoder_checkpoint FILE. The recipes `quick crnn` and `small` download nothing."
+PRETRAINED_SED = "https://github.com/fschmid56/PretrainedSED/releases/download/v0.0.1"
+READY_MADE = {
+    "audioset": Release(
+        f"{PRETRAINED_SED}/frame_mn10_strong_1.pt", "4a0fe320d5369987b772394c51881fb20a602967e6842f72f3e5c8181065ece7"
+    ),
+    "audioset-beats": Release(
+        f"{PRETRAINED_SED}/BEATs_strong_1.pt", "db13a79ae90a0cfd0f9911a6a1d8cdb89324322bee642dcfe32de022123b8b54"
+    ),
+}
 
 
 class Resource(NamedTuple):
@@ -34,6 +51,7 @@ class Resource(NamedTuple):
     target: str
     licence: str
     landmark: str | None = None
+    checksum: str | None = None  # such as "md5:3de7..."
 
 
 def fetch_beats(folder: Path | None = None) -> Path:
@@ -52,24 +70,24 @@ def fetch_beats(folder: Path | None = None) -> Path:
     return path
 
 
-def fetch_mobilenet() -> Path:
-    """The authors' release of `mn04_as`, in our cache. It is fetched only if no file there has its SHA-256."""
-    import pooch
+def fetch_release(release: Release, remedy: str) -> Path:
+    """The file in our cache. It is fetched only if none there has its SHA-256."""
+    from mtda_sb.utils.transfer import ChecksumError, fetch
 
-    pooch.get_logger().setLevel(logging.WARNING)
-    name, downloader = MOBILENET_URL.rpartition("/")[2], pooch.HTTPDownloader(timeout=30)
+    path = cache_folder() / release.url.rpartition("/")[2]
+    if not path.exists():
+        logger.info("Fetching %s, by Florian Schmid and others (MIT licence).", release.url)
     try:
-        return Path(pooch.retrieve(MOBILENET_URL, MOBILENET_SHA256, name, cache_folder(), downloader=downloader))
-    except (OSError, ValueError) as error:
-        fault = "it has another SHA-256 than the release" if type(error) is ValueError else type(error).__name__
-        raise UserError(f"Cannot download the encoder ({fault}). {MOBILENET_ELSEWHERE}") from None
+        return fetch(release.url, path, f"sha256:{release.sha256}")
+    except OSError as error:
+        fault = "it has another SHA-256 than the release" if isinstance(error, ChecksumError) else type(error).__name__
+        raise UserError(f"Cannot download {release.url} ({fault}). Get it another way. {remedy}") from None
 
 
 def download(resources: Sequence[Resource], folder: Path) -> None:
     """Fetch each resource that `folder` does not have yet."""
-    import pooch
+    from mtda_sb.utils.transfer import fetch
 
-    pooch.get_logger().setLevel(logging.WARNING)
     for resource in resources:
         target = folder / resource.target
         if target.exists():
@@ -78,12 +96,11 @@ def download(resources: Sequence[Resource], folder: Path) -> None:
         logger.info("%s\n  from %s\n  licence: %s", target, resource.url, resource.licence)
         name = resource.url.rpartition("/")[2]
         try:
-            downloader = pooch.HTTPDownloader(progressbar=True, timeout=60)
-            file = Path(pooch.retrieve(resource.url, None, name, folder / "downloads", downloader=downloader))
+            file = fetch(resource.url, folder / "downloads" / name, resource.checksum)
         except OSError as error:
             raise UserError(
-                f"Cannot download {resource.url} ({error}). Get it another way, save it as "
-                f"{folder / 'downloads' / name}, and run this command again."
+                f"Cannot download {resource.url} ({error}). Run this command again to continue. Or get it another "
+                f"way, and first save it as {folder / 'downloads' / name}."
             ) from None
         logger.info("  size: %.1f MB", file.stat().st_size / 1e6)
         target.parent.mkdir(parents=True, exist_ok=True)

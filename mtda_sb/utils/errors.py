@@ -1,7 +1,10 @@
 """The error that the command line prints without a traceback, and helpers that word it."""
 
+import re
 from collections.abc import Iterable
 from difflib import get_close_matches
+
+MOST_SUGGESTIONS = 4
 
 
 class UserError(Exception):
@@ -17,6 +20,9 @@ def suggest(word: object, known: Iterable[str]) -> str:
     known = sorted(known)
     by_lower = {name.lower(): name for name in known}
     near = [by_lower[name] for name in get_close_matches(str(word).lower(), by_lower, n=2, cutoff=0.65)]
+    as_a_word = re.compile(rf"\b{re.escape(str(word))}\b", re.IGNORECASE)  # "Baby cry" in "Baby cry, infant cry"
+    near = list(dict.fromkeys([*near, *(name for name in known if word and as_a_word.search(name))]))[:MOST_SUGGESTIONS]
+    near = [repr(name) if "," in name else name for name in near]
     return f"Did you mean {' or '.join(near)}?" if near else f"Known: {first_few(known, 30) or 'none'}."
 
 

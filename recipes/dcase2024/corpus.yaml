@@ -1,4 +1,5 @@
 # DCASE 2024 Task 4 in the official baseline's layout. Paths start from --data_folder.
+licence: MAESTRO Real is for non-commercial use only. DESED has terms of its own.
 aliases:
   people talking: Speech
   children voices: Speech
@@ -12,7 +13,6 @@ train:
     domain: maestro
     per_batch: 12
     consistency: false
-    valid_share: 0.1
     name_space: maestro
     hint: &public Run `mtda-sb download dcase2024`.
     score_classes: &maestro_classes
@@ -20,10 +20,9 @@ train:
        metro approaching, metro leaving, people talking, wind_blowing]
     recordings:
       [cafe_restaurant_00, cafe_restaurant_06, cafe_restaurant_07, cafe_restaurant_08, cafe_restaurant_11,
-       cafe_restaurant_12, cafe_restaurant_14, city_center_02, city_center_04, city_center_06, city_center_07,
-       city_center_11, city_center_12, city_center_14, grocery_store_00, grocery_store_02, grocery_store_03,
-       grocery_store_08, grocery_store_09, grocery_store_11, metro_station_00, metro_station_02, metro_station_05,
-       metro_station_07, metro_station_10, metro_station_12, residential_area_00, residential_area_01,
+       cafe_restaurant_12, city_center_02, city_center_04, city_center_06, city_center_07, city_center_12,
+       city_center_14, grocery_store_00, grocery_store_02, grocery_store_08, grocery_store_09, grocery_store_11,
+       metro_station_00, metro_station_02, metro_station_05, metro_station_07, metro_station_12, residential_area_00,
        residential_area_04, residential_area_07, residential_area_08, residential_area_09, residential_area_14]
   # The baseline draws 6 synthetic clips, and 6 from synthetic and real ones together: 10.5 and 1.5 on average.
   synthetic:
@@ -46,7 +45,7 @@ train:
     per_batch: 12
     valid_share: 0.1
     name_space: audioset
-    hint: &youtube These clips come from YouTube. `mtda-sb download dcase2024` says how to get them.
+    hint: &youtube These clips come from YouTube.
   unlabeled:
     audio: audio/train/unlabel_in_domain
     recordings: metadata/train/unlabel_in_domain.tsv
@@ -61,6 +60,14 @@ valid:
     labels: dcase_synth/metadata/validation/synthetic21_validation/soundscapes.tsv
     domain: desed
     hint: *public
+  maestro:
+    audio: *maestro_audio
+    labels: *maestro_labels
+    domain: maestro
+    name_space: maestro
+    hint: *public
+    score_classes: *maestro_classes
+    recordings: [cafe_restaurant_14, city_center_11, grocery_store_03, metro_station_10, residential_area_01]
 
 # The challenge calls these two sets "validation". They are what the papers report, so nothing is chosen on them.
 test:

@@ -14,7 +14,7 @@ from mtda_sb.evaluation.event_tables import as_scores
 from mtda_sb.evaluation.inputs import Truth, from_score_files
 from mtda_sb.evaluation.metrics import evaluate
 from mtda_sb.evaluation.reference import Reference
-from mtda_sb.evaluation.tuning import Goal, meet_goal
+from mtda_sb.evaluation.tuning import Goal, candidate_decoders, meet_goal, tune_decoder
 from mtda_sb.labels.records import Event
 
 LABELS = HEADER + "a.wav\t0\t4\tdog\na.wav\t10\t14\tdog\na.wav\t20\t24\tcat\nb.wav\t0\t4\tdog\nb.wav\t30\t34\tcat\n"
@@ -183,3 +183,18 @@ def test_detect_takes_a_threshold_per_class(run, recording, capsys):
     assert found() >= {label for *_, label in TRUTH}
     assert found("low=1") == found() - {"low"} and found("low=0.5", 1) == {"low"}
     assert cli("detect", run, recording, "--threshold", "lov=1") == 1 and "mean low" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("seconds_apart, own", [(2, False), (60, True)])
+def test_a_class_that_is_heard_on_few_occasions_leans_on_the_others_threshold(seconds_apart, own):
+    values, events = np.zeros((3000, 2)), []
+    for number in range(0, 40 * seconds_apart, seconds_apart):  # a is best above 0.6, by a little
+        events += [Event(number, number + 1, "a")] * (number < 34 * seconds_apart)
+        values[number, 0] = 0.9 if number < 34 * seconds_apart else 0.6
+    for number in range(0, 2400, 60):
+        events.append(Event(number, number + 1, "b"))
+        values[number, 1] = 0.3 if number < 1200 else 0.9
+    references = {"valid": Reference.from_events("strong", "ab", {"r": events}, {"r": 3000})}
+    scores = {"valid": {"r": FrameScores.regular(values, 1, 3000)}}
+    tuned = tune_decoder(candidate_decoders("none", "ab", 1.0, {}), scores, references)
+    assert (tuned.thresholds[0] >= 0.6) == own and tuned.thresholds[1] < 0.3

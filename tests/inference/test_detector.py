@@ -21,6 +21,7 @@ from speechbrain.utils.fetching import FetchConfig, LocalStrategy
 from mtda_sb import SoundEventDetector
 from mtda_sb.inference.model_folder import load_model
 from mtda_sb.inference.pipeline import Pipeline
+from mtda_sb.inference.torch_pipeline import torch_pipeline
 from mtda_sb.labels.dialects import ReadingSettings
 from mtda_sb.labels.reading import read_labels
 from mtda_sb.utils.errors import UserError
@@ -155,7 +156,9 @@ def test_raw_pcm_prints_events_before_the_input_ends(run, detector, tmp_path):
 
 def test_a_long_file_is_read_as_it_is_scored(detector, tmp_path):
     seen = []
-    pipeline = Pipeline(lambda wav: seen.append(len(wav)) or torch.zeros(len(wav), 32, 1), detector.mods.model, "cpu")
+    pipeline = torch_pipeline(
+        lambda wav: seen.append(len(wav)) or torch.zeros(len(wav), 32, 1), detector.mods.model, "cpu"
+    )
     next(pipeline.pieces({"a": write_audio(tmp_path / "a.wav", seconds=300)}))
     assert seen == [pipeline.batch_size]
     pipeline.score({str(index): write_audio(tmp_path / f"{index}.wav") for index in range(5)})

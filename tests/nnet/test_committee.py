@@ -13,7 +13,7 @@ from transformers import WhisperModel
 from mtda_sb import SoundEventDetector
 from mtda_sb.nnet.adapters import M3A
 from mtda_sb.nnet.cnn import ThinCNN
-from mtda_sb.nnet.committee import Committee, EveryBlock
+from mtda_sb.nnet.committee import Committee, EveryBlock, _in_context
 from mtda_sb.nnet.fusion import DBMF
 from mtda_sb.nnet.model import DualBranchSED
 from mtda_sb.nnet.whisper import load_whisper
@@ -90,3 +90,10 @@ def test_a_committee_runs_in_onnx(corpus, whisper, tmp_path):
     wav = 0.1 * torch.randn(3, model.window_samples)
     (scores,) = InferenceSession(tmp_path / "model.onnx").run(None, {"waveform": wav.numpy()})
     torch.testing.assert_close(torch.from_numpy(scores), model(wav).frames, atol=1e-4, rtol=0)
+
+
+def test_a_clear_event_vouches_for_a_faint_one_of_its_class():
+    scores = torch.full((1, 20, 2), 0.01)
+    scores[0, :6, 0], scores[0, 12:18] = 0.99, 0.3
+    heard = _in_context(scores.logit(), 1.0).sigmoid()
+    assert heard[0, 15].tolist() == pytest.approx([(0.3 * 0.99) ** 0.5, 0.3], abs=1e-5)

@@ -1,25 +1,17 @@
 """The MobileNets against their authors' outputs, and as the model's encoder."""
 
+from functools import partial
+
 import numpy as np
-import pandas as pd
 import pytest
 import torch
+from helpers import seeded_checkpoint
+from speechbrain.nnet.adapters import LoRA
 
+from mtda_sb.nnet.cpu.spectrum import energies_by_products
 from mtda_sb.nnet.mobilenet import Block, MobileNet, load_mobilenet
+from mtda_sb.nnet.model import DualBranchSED
 from mtda_sb.utils.errors import UserError
-
-
-def seeded_checkpoint(folder, name, path):
-    """A file of the released format, from the table of its keys."""
-    generator, weights = np.random.default_rng(0), {}
-    for row in pd.read_csv(folder / f"{name}.keys.tsv", sep="\t", dtype=str).itertuples():
-        if row.rule == "zero":
-            weights[row.key] = torch.tensor(0)
-            continue
-        values = generator.standard_normal([int(n) for n in row.shape.split("x")]) * float(row.scale) + float(row.mean)
-        weights[row.key] = torch.tensor(np.abs(values) if row.rule == "abs" else values, dtype=torch.float32)
-    torch.save(weights, path)
-    return path
 
 
 @pytest.mark.parametrize("name", ["mn04_as", "mn10_as", "frame_mn06_strong_1", "frame_mn10_strong_1"])
@@ -70,3 +62,27 @@ def test_a_file_that_is_no_mobilenet_names_the_remedy(tmp_path):
     for name in ("part.pt", "page.pt", "absent.pt"):
         with pytest.raises(UserError, match=r"github.com.*--encoder_checkpoint FILE.*quick crnn"):
             load_mobilenet(tmp_path / name)
+
+
+@torch.no_grad()
+def test_frames_within_a_step_are_interpolated_around_its_middle():
+    coarse = DualBranchSED(2, 32000, 1.024, 0.032, encoder=MobileNet).eval()
+    fine = DualBranchSED(2, 32000, 1.024, 0.016, encoder=MobileNet, frames_per_step=2).eval()
+    fine.load_state_dict(coarse.state_dict())
+    wav = torch.randn(1, coarse.window_samples)
+    expected = np.interp((np.arange(64) + 0.5) * 0.016, (np.arange(32) + 0.5) * 0.032, coarse(wav).logits[0, :, 0])
+    np.testing.assert_allclose(fine(wav, frame_mask=torch.ones(1, 64)).logits[0, :, 0], expected, atol=1e-6)
+
+
+def test_an_adapter_for_attention_is_refused():
+    model = DualBranchSED(2, 32000, 1.024, encoder=MobileNet, adapter=partial(LoRA, rank=2))
+    with pytest.raises(UserError, match="MobileNet has none"):
+        model(torch.zeros(1, model.window_samples))
+
+
+@pytest.mark.parametrize("length, n_fft", [(800, 1024), (400, 400), (400, 512), (2560, 4096), (30, 32)])
+def test_the_exported_spectrum_keeps_the_quiet_bins(length, n_fft):
+    loud = torch.sin(torch.arange(length) * 0.3) + 1e-3 * torch.randn(2, 3, length, generator=torch.manual_seed(0))
+    frames = loud * torch.hann_window(length)
+    expected = np.abs(np.fft.rfft(frames.double().numpy(), n_fft))
+    np.testing.assert_allclose(energies_by_products(frames, n_fft).mT.sqrt(), expected, rtol=1e-3, atol=1e-4)

@@ -20,7 +20,7 @@ def test_an_installed_package_trains_the_demo_and_detects(tmp_path, way):
     source, site, home = tmp_path / "source", tmp_path / "site", tmp_path / "home"
     for name in ("mtda_sb", "hparams", "recipes"):
         shutil.copytree(ROOT / name, source / name, ignore=shutil.ignore_patterns("__pycache__"))
-    for name in ("setup.py", "pyproject.toml", "README.md", "LICENSE"):
+    for name in ("setup.py", "pyproject.toml", "README.md", "LICENSE", "MANIFEST.in", "requirements-detect.txt"):
         shutil.copy(ROOT / name, source)
     if way == "wheel":
         check(sys.executable, "-m", "build", "--no-isolation", "--skip-dependency-check", cwd=source)

@@ -13,9 +13,8 @@ from mtda_sb import SoundEventDetector, UserError
 from mtda_sb.data.checks import load_corpus
 from mtda_sb.runs import run as training
 from mtda_sb.runs.auto_settings import choose_settings
-from mtda_sb.utils import downloads
 
-AUTO = dict.fromkeys(["sample_rate", "frame_seconds", "window_seconds"], "auto")
+AUTO = dict.fromkeys(["sample_rate", "frame_seconds", "window_seconds", "frames_per_step"], "auto")
 AUTO |= {"native_sample_rate": 32000, "lowest_sample_rate": 0}
 SHORT = ["--encoder_checkpoint", "null", "--steps_per_epoch", 60, "--batch_size", 4, "--num_workers", 0]
 SHORT += ["--decoder", "none", "--report", "false", "--noprogressbar", "--device", "cpu"]
@@ -40,10 +39,10 @@ def calls(folder, rate, hertz, length, seconds=2.0, files=8):
     ("rate", "hertz", "length", "seconds", "expected"),
     [
         (8000, [200], 1.0, 12, (32000, 0.064, 8.192)),  # low and long
-        (8000, [200], 0.03, 2, (32000, 0.008, 1.024)),  # low and short: slowed down, it would sink out of hearing
-        (44100, [3000, 5000], 0.06, 4, (128000, 0.016, 2.048)),  # short, in the middle of the band
+        (8000, [200], 0.03, 2, (32000, 0.004, 1.024)),  # low and short: slowed down, it would sink out of hearing
+        (44100, [3000, 5000], 0.06, 4, (128000, 0.008, 2.048)),  # short, in the middle of the band
         (44100, [3000, 12000], 0.4, 4, (32000, 0.064, 3.968)),  # a window is no longer than the recordings
-        (192000, [35000, 60000], 0.03, 2, (256000, 0.008, 1.024)),
+        (192000, [35000, 60000], 0.03, 2, (256000, 0.004, 1.024)),
         (96000, [25000], 0.4, 4, (64000, 0.032, 3.968)),  # high and long
     ],
 )
@@ -53,9 +52,8 @@ def test_band_and_frame_are_separate_needs(tmp_path, rate, hertz, length, second
     assert list(chosen.values())[:3] == pytest.approx(expected, abs=0.033) and chosen["frame_seconds"] == expected[1]
     assert f"sample_rate {expected[0]}" in reason and "\n" not in reason
     given, _ = choose_settings(corpus, AUTO | {"frame_seconds": 0.004, "sample_rate": 192000})
-    assert (
-        given.keys() & AUTO.keys() - {"lowest_sample_rate"} == {"window_seconds"} and given["window_seconds"] == 0.512
-    )
+    assert given.keys() - {"lowest_sample_rate"} == {"window_seconds", "frames_per_step"}
+    assert given["window_seconds"] == 0.512 and given["frames_per_step"] == 1
 
 
 def test_ultrasound_is_learnt_with_no_setting(tmp_path, capsys, monkeypatch):
@@ -82,7 +80,7 @@ def test_ultrasound_is_learnt_with_no_setting(tmp_path, capsys, monkeypatch):
 
     assert cli("export", folder, "--output", tmp_path / "model.onnx") == 0
     session, wav = InferenceSession(tmp_path / "model.onnx"), detector.load_audio(file)[None, :262144]
-    assert json.loads(session.get_modelmeta().custom_metadata_map["frame_seconds"]) == 0.008
+    assert json.loads(session.get_modelmeta().custom_metadata_map["frame_seconds"]) == 0.004
     (scores,) = session.run(None, {"waveform": wav.numpy()})
     torch.testing.assert_close(torch.from_numpy(scores), detector.mods.model(wav).frames, atol=1e-3, rtol=0)
 
@@ -121,24 +119,10 @@ def test_the_papers_parts_fit_the_mobilenet(corpus, tmp_path, system):
     assert len(model.fusions if "dbmf" in system else model.adapters) == (1 if "dbmf" in system else 3)
 
 
-def test_the_encoder_is_fetched_once_and_checked(tmp_path, monkeypatch):
-    fetched = []
-
-    def serve(self, url, output_file, pooch):
-        fetched.append(url)
-        write(tmp_path / output_file, "weights")
-
-    monkeypatch.setenv("MTDA_SB_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr("pooch.HTTPDownloader.__call__", serve)
-    with pytest.raises(UserError, match=r"another SHA-256.*github.com.*--encoder_checkpoint.*quick crnn"):
-        downloads.fetch_mobilenet()
-    monkeypatch.setattr(downloads, "MOBILENET_SHA256", downloads.sha256(write(tmp_path / "same", "weights")))
-    assert [downloads.fetch_mobilenet().read_text() for _ in range(2)] == ["weights"] * 2 and len(fetched) == 2
-
-
 def test_a_class_that_is_still_audible_below_the_limit_is_not_refused(tmp_path):
     corpus = calls(tmp_path, 44100, [12000], 0.2, files=3)
     fixed = {"sample_rate": 16000, "frame_seconds": 0.064, "window_seconds": 2, "native_sample_rate": 16000}
+    fixed["frames_per_step"] = 1
     with pytest.raises(UserError, match="above this recipe's band"):
         choose_settings(load_corpus(corpus), AUTO | fixed)
     for file in (tmp_path / "audio").iterdir():

@@ -52,15 +52,32 @@ class _Recurrence(torch.autograd.Function):
         return grad_inputs, grad_weight, grad_recurrent.sum((0, 2))[:, None]
 
 
+def _as_onnx_operator(x: Tensor, weight_in: Tensor, weight: Tensor, biases: Tensor) -> Tensor:
+    """The exporter would trace every step before it writes this one operator. ONNX has the update gate first."""
+    hidden = weight.shape[2]
+
+    def reordered(values: Tensor) -> Tensor:
+        reset, update, candidate = values.chunk(3, 1)
+        return torch.cat([update, reset, candidate], 1)
+
+    inputs = x.transpose(0, 1), reordered(weight_in), reordered(weight), torch.cat([*map(reordered, biases)], 1)
+    settings: Any = {"hidden_size": hidden, "direction": "bidirectional", "linear_before_reset": 1}
+    states = torch.onnx.ops.symbolic("GRU", inputs, settings, dtype=x.dtype, shape=(x.shape[1], 2, x.shape[0], hidden))
+    return states.permute(2, 0, 1, 3).flatten(2)
+
+
 def run_bigru(gru: nn.GRU, x: Tensor) -> Tensor:
     """`gru(x)[0]` for a batch-first bidirectional GRU without dropout."""
-    if not fast.applies(x):
+    if not fast.applies(x) and not torch.onnx.is_in_onnx_export():
         return gru(x)[0]
     for layer in range(gru.num_layers):
         weight_in, bias_in, weight, bias = (
             torch.stack([getattr(gru, f"{name}_l{layer}{direction}") for direction in ("", "_reverse")])
             for name in ("weight_ih", "bias_ih", "weight_hh", "bias_hh")
         )
+        if torch.onnx.is_in_onnx_export():
+            x = _as_onnx_operator(x, weight_in, weight, torch.stack([bias_in, bias]))
+            continue
         onward, backward = fast.linear(x, weight_in.flatten(0, 1), bias_in.flatten()).transpose(0, 1).chunk(2, -1)
         states = _Recurrence.apply(torch.stack([onward, backward.flip(0)], 1), weight, bias[:, None])
         x = torch.cat([states[:, 0], states[:, 1].flip(0)], -1).transpose(0, 1).contiguous()

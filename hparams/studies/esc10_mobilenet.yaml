@@ -1,0 +1,7 @@
+# M3A beside the MobileNet's blocks, and DBMF from it to the CNN, in quick.yaml. Only validation is scored.
+common: quick esc10 --skip_test
+seeds: [1, 2, 3]
+systems:
+  quick: ""
+  + M3A: "--adapter !name:mtda_sb.nnet.adapters.M3A"
+  + DBMF: "--fusion '!name:mtda_sb.nnet.fusion.DBMF {size: 64}' --meetings 3"
