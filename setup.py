@@ -22,6 +22,7 @@ TOOLS = [
     "pytest",
     "pytest-xdist",
     "ruff",
+    "types-psutil",
     "types-PyYAML",
     "types-requests",
 ]
@@ -48,6 +49,7 @@ setup(
         "jinja2>=3.1,<4",
         "matplotlib>=3.8,<4",
         "pillow>=10",
+        "psutil>=6,<8",
         "requests>=2.32,<3",
         "safetensors>=0.4,<1",
         "scipy>=1.13,<2",

@@ -98,6 +98,7 @@ def steps(words: list[str], checkpoint: Path, size: int, side: str) -> Callable[
     brain = make_brain([*words, f"--beats_checkpoint={checkpoint}"])
     batch = random_batch(brain.student, size)
     if side == "ours":
+        brain.fit_batch(batch.part(slice(1)))  # so that the optimiser has its state
         return partial(brain.fit_batch, batch)
     return partial(
         PlainTrainer(PlainModel(brain.student.cpu(), checkpoint).to(DEVICE)).step, batch.wav, batch.frames, batch.tags
@@ -199,7 +200,7 @@ def waiting(checkpoint: Path, rounds: int) -> dict[str, float]:
 
 
 def paper_batch(checkpoint: Path, rounds: int) -> dict[str, float]:
-    return {"batch_60_memory_gib": peak_gib(checkpoint, 60, "ours")}
+    return {"batch_60_memory_gib": peak_gib(checkpoint, 60, "ours", repeats=1)}
 
 
 PARTS = {part.__name__: part for part in (small, waiting, inference, step, memory, cached, paper_batch)}

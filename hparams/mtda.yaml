@@ -101,7 +101,7 @@ device: null                  # null: a GPU if there is one
 precision: fp32               # or bf16, fp16; features, head and losses stay in fp32
 eval_precision: fp32          # in validation and the test
 micro_batch_size: auto        # windows per forward pass; auto: what fits a GPU, 10 on a CPU; null: the whole batch
-checkpoint_activations: false # recompute encoder blocks in the backward pass, to save memory
+checkpoint_activations: false # recompute encoder blocks in the backward pass; a CPU that is short of memory does so anyway
 num_workers: 4
 distributed_backend: null     # under torchrun; null: nccl on GPUs, gloo on CPUs
 encoder_cache: null           # a folder for a frozen encoder's outputs

@@ -3,5 +3,5 @@ common: quick esc10 --skip_test
 seeds: [1, 2, 3]
 systems:
   quick: ""
-  + M3A: "--adapter !name:mtda_sb.nnet.adapters.M3A"
+  + M3A: --adapter !name:mtda_sb.nnet.adapters.M3A
   + DBMF: "--fusion '!name:mtda_sb.nnet.fusion.DBMF {size: 64}' --meetings 3"

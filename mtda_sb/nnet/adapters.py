@@ -1,13 +1,12 @@
 """Trainable additions to a transformer block. All act on [batch, tokens, width]."""
 
 from collections.abc import Sequence
-from typing import cast
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from mtda_sb.nnet.cpu.fast import Linear, two_layers
+from mtda_sb.nnet.cpu.fast import Linear
 from mtda_sb.nnet.layers import Dropout
 
 
@@ -52,11 +51,6 @@ class Projection(nn.Sequential):
             Dropout(dropout),
             Linear(hidden, width, zero=True),
         )
-        self.only_relu = activation == "relu" and not dropout
-
-    def forward(self, x: Tensor) -> Tensor:
-        up, _, _, down = self
-        return two_layers(x, cast(Linear, up), cast(Linear, down)) if self.only_relu else super().forward(x)
 
 
 class M3A(Adapter):

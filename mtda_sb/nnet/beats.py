@@ -8,7 +8,7 @@ from torch.nn import functional as F
 
 from mtda_sb.nnet.adapters import Adapter
 from mtda_sb.nnet.cpu.attention import gated_attention
-from mtda_sb.nnet.cpu.fast import Linear, linear, two_layers
+from mtda_sb.nnet.cpu.fast import Linear, linear
 from mtda_sb.nnet.encoder import Encoder, TokenGrid
 from mtda_sb.nnet.features import KaldiFilterBank
 from mtda_sb.nnet.layers import Dropout, join_heads, split_heads
@@ -46,7 +46,7 @@ class BEATsBlock(nn.Module):
         x = self.attention_norm(self.dropout(self.attend(x, bias, adapter)).add(x, alpha=self.alpha))  # equation 1
         if adapter is not None:
             x = adapter.after_attention(x)
-        update = self.dropout(two_layers(x, self.up, self.down))
+        update = self.dropout(self.down(self.up(x)))
         if adapter is not None:
             update = update + adapter(x)  # equation 4
         x = self.ffn_norm(update.add(x, alpha=self.alpha))  # equation 5

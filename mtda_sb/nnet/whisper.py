@@ -9,7 +9,7 @@ from torch.nn import functional as F
 from torchaudio.functional import melscale_fbanks
 
 from mtda_sb.nnet.adapters import Adapter
-from mtda_sb.nnet.cpu.fast import Linear, two_layers
+from mtda_sb.nnet.cpu.fast import Linear
 from mtda_sb.nnet.cpu.spectrum import framed, spectrum
 from mtda_sb.nnet.encoder import Encoder, TokenGrid
 from mtda_sb.nnet.layers import join_heads, split_heads
@@ -49,7 +49,7 @@ class WhisperBlock(nn.Module):
         x = x + self.out(join_heads(F.scaled_dot_product_attention(q, k, v)))
         x = x if adapter is None else adapter.after_attention(x)
         normed = self.ffn_norm(x)
-        x = x + two_layers(normed, self.up, self.down)
+        x = x + self.down(self.up(normed))
         return x if adapter is None else adapter.after_block(x + adapter(normed))
 
 

@@ -31,7 +31,7 @@ from mtda_sb.nnet.model import DualBranchSED, Features
 from mtda_sb.training.checkpoints import CheckpointPolicy, ranking_key
 from mtda_sb.training.logs import describe, stats_of
 from mtda_sb.training.losses import MaskedLosses, Targets, elementwise
-from mtda_sb.training.memory import choose_micro_batch_size
+from mtda_sb.training.memory import choose_micro_batch_size, memory_is_short
 from mtda_sb.training.optimisation import GuardedOptimiser, PendingStep
 from mtda_sb.training.preparation import BatchPreparer, PreparedBatch, micro_batches
 from mtda_sb.training.processes import in_any_process, share_statistics
@@ -89,6 +89,7 @@ class MeanTeacherBrain(sb.Brain):
         self.losses = MaskedLosses(*(elementwise(getattr(settings, slot), slot) for slot in MaskedLosses._fields))
         self.checkpoints = CheckpointPolicy(checkpointer, self.models, self.modules)
         self.micro_batch_size = settings.micro_batch_size
+        self._has_checked_memory = False
         self.metrics: dict[str, DetectionStats] = {}  # by model, in the current or the last evaluation
         self.history: list[dict[str, Any]] = []
         self.best_scores: Mapping[str, Scores] | None = None  # on validation; None if from before a resume
@@ -156,6 +157,10 @@ class MeanTeacherBrain(sb.Brain):
     def _micro_batches(self, batch: Batch) -> list[slice]:
         if isinstance(self.micro_batch_size, str):
             self.micro_batch_size = choose_micro_batch_size(self.student, self.device)
+        if not self._has_checked_memory:
+            windows = min(len(batch.wav), self.micro_batch_size or len(batch.wav))
+            self.student.checkpoint_activations |= memory_is_short(self.student, self.device, windows)
+            self._has_checked_memory = True
         return micro_batches(len(batch.wav), self.micro_batch_size)
 
     def fit_batch(self, batch: Batch) -> Tensor:

@@ -1,5 +1,6 @@
 """How many windows one forward and backward pass can take."""
 
+import psutil
 import torch
 from torch import Tensor
 
@@ -7,6 +8,7 @@ from mtda_sb.nnet.model import DualBranchSED
 from mtda_sb.utils.weights import running_statistics
 
 CPU_WINDOWS = 10
+LARGE_MODEL = 10**7  # weights
 PROBE_WINDOWS = 2
 USABLE_SHARE = 0.8
 PEAK_OVER_KEPT = 2  # for the teacher's pass, the backward pass's own arrays and fragmentation
@@ -44,3 +46,14 @@ def choose_micro_batch_size(model: DualBranchSED, device: str) -> int:
     if not device.startswith("cuda"):
         return CPU_WINDOWS
     return windows_that_fit(model, torch.cuda.mem_get_info(device)[0])
+
+
+def memory_is_short(model: DualBranchSED, device: str, windows: int) -> bool:
+    """Whether the encoder's blocks must be computed again in the backward pass. A GPU takes fewer windows instead."""
+    if (
+        device != "cpu"
+        or model.frozen_depths not in ([], [0])
+        or sum(map(Tensor.numel, model.parameters())) < LARGE_MODEL
+    ):
+        return False
+    return psutil.virtual_memory().available < windows * PEAK_OVER_KEPT * kept_bytes_per_window(model)

@@ -156,7 +156,7 @@ def test_dbmf_follows_equations_6_to_10():
 def test_outputs_and_gradients_match_the_plain_implementation(checkpoint, monkeypatch, tuned, train_encoder):
     monkeypatch.setattr(fast, "_enabled", tuned and fast._enabled)
     monkeypatch.setattr(fast, "SMALLEST_PRODUCT", 2**16)
-    monkeypatch.setattr(fast, "WIDEST_KEPT", 256)
+    monkeypatch.setattr(fast, "_use_onednn", fast._operator_works())
     ours = wake(model_on(checkpoint, train_encoder=train_encoder))
     for adapter in ours.adapters:  # at a ReLU's kink, rounding would decide whether a unit has a gradient
         adapter.branches[0][0].bias.data = torch.tensor([-4.0, 4.0]).repeat(256)

@@ -33,7 +33,7 @@ def in_groups(q: Tensor, k: Tensor, v: Tensor, gate: Tensor, bias: Tensor) -> Te
 
 def _attend(q: Tensor, k: Tensor, v: Tensor, gate: Tensor, bias: Tensor) -> Tensor:
     out = q.new_empty(q.shape[0], q.shape[2], q.shape[1], q.shape[3]).transpose(1, 2)
-    if q.shape[2] * k.shape[2] * q.shape[3] < fast.SMALLEST_PRODUCT:
+    if not fast.onednn_pays(q.shape[2] * k.shape[2] * q.shape[3]):
         for clips in _groups(q, bias):
             out[clips] = F.scaled_dot_product_attention(q[clips], k[clips], v[clips], attn_mask=gate[clips] * bias)
         return out

@@ -1,7 +1,8 @@
 """Matrix products through oneDNN. This is the only module that uses a private PyTorch operator.
 
-PyTorch's float32 `linear` calls MKL, which is about half as fast as oneDNN on AMD processors. The public
-operator takes over on other devices, types and PyTorch builds, under autocast, and during export.
+PyTorch's float32 `linear` calls MKL, which leaves AVX-512 unused on AMD processors and is then half as fast as
+oneDNN. With AVX2 alone, MKL is the faster. So the public operator takes over there, as on other devices, types and
+PyTorch builds, under autocast, and during export.
 """
 
 from collections.abc import Iterator, Sequence
@@ -12,9 +13,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-ACTIVATIONS = {"none": lambda x: x, "relu": F.relu, "gelu": F.gelu}
+ACTIVATIONS = {"none": lambda x: x, "relu": F.relu_, "gelu": F.gelu}
 SMALLEST_PRODUCT = 2**22  # multiply-adds below which oneDNN's set-up costs more than it saves
-WIDEST_KEPT = 2048  # hidden layers of this width and more are recomputed
 
 
 def _onednn(x: Tensor, weight: Tensor, bias: Tensor | None = None, activation: str = "none") -> Tensor:
@@ -30,7 +30,8 @@ def _operator_works() -> bool:
         return False
 
 
-_enabled = _operator_works()
+_enabled = True
+_use_onednn = torch.backends.cpu.get_cpu_capability() == "AVX512" and _operator_works()
 
 
 @contextmanager
@@ -53,6 +54,10 @@ def applies(x: Tensor) -> bool:
         and not torch.is_autocast_enabled("cpu")
         and not torch.compiler.is_compiling()
     )
+
+
+def onednn_pays(multiply_adds: int) -> bool:
+    return _use_onednn and multiply_adds >= SMALLEST_PRODUCT
 
 
 def _gradients(grad: Tensor, x: Tensor, weight: Tensor, needed: Sequence[bool]) -> tuple[Tensor | None, ...]:
@@ -79,32 +84,9 @@ class _Product(torch.autograd.Function):
         return _gradients(grad, x, weight, ctx.needs_input_grad)
 
 
-class _TwoLayers(torch.autograd.Function):
-    """Linear, activation, Linear. The hidden layer is computed again in the backward pass, not kept."""
-
-    @staticmethod
-    def forward(
-        ctx: Any, x: Tensor, up: Tensor, up_bias: Tensor, down: Tensor, bias: Tensor, activation: str
-    ) -> Tensor:
-        ctx.save_for_backward(x, up, up_bias, down)
-        ctx.activation = activation
-        return _onednn(_onednn(x, up, up_bias, activation), down, bias)
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        x, up, up_bias, down = ctx.saved_tensors
-        before = _onednn(x, up, up_bias).requires_grad_()
-        with torch.enable_grad():
-            hidden = ACTIVATIONS[ctx.activation](before)
-        grad_hidden, *of_down = _gradients(grad, hidden.detach(), down, (True, *ctx.needs_input_grad[3:5]))
-        assert grad_hidden is not None
-        (grad_before,) = torch.autograd.grad(hidden, before, grad_hidden)
-        return *_gradients(grad_before, x, up, ctx.needs_input_grad), *of_down, None
-
-
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, activation: str = "none") -> Tensor:
     """activation(x @ weight.T + bias)"""
-    if not applies(x) or x.numel() * len(weight) < SMALLEST_PRODUCT:
+    if not (applies(x) and onednn_pays(x.numel() * len(weight))):
         return ACTIVATIONS[activation](F.linear(x, weight, bias))
     if torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in (x, weight, bias)):
         rows = _Product.apply(x.reshape(-1, x.shape[-1]).contiguous(), weight, bias)
@@ -124,11 +106,3 @@ class Linear(nn.Linear):
 
     def forward(self, x: Tensor) -> Tensor:
         return linear(x, self.weight, self.bias, self.activation)
-
-
-def two_layers(x: Tensor, up: Linear, down: Linear) -> Tensor:
-    """down(up(x)). At BEATs' size, these hidden layers are nearly half of what a training step would keep."""
-    if not (applies(x) and torch.is_grad_enabled() and up.out_features >= WIDEST_KEPT):
-        return down(up(x))
-    rows = _TwoLayers.apply(x.flatten(0, -2).contiguous(), up.weight, up.bias, down.weight, down.bias, up.activation)
-    return rows.unflatten(0, x.shape[:-1])
