@@ -1,21 +1,17 @@
-"""Time and peak memory as inputs grow.
+"""Time and peak memory for label tables and score files far larger than usual.
 
-python benchmarks/scale.py audio MODEL    `mtda-sb detect` on 10 minutes, 1 hour and 10 hours
 python benchmarks/scale.py labels         reading 100,000, 300,000 and 1,000,000 events
 python benchmarks/scale.py evaluate       `mtda-sb evaluate` on dense song and on many classes, and on ten times each
 """
 
-import os
 import shutil
-import subprocess
 import sys
 import tempfile
-import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
+import interfaces
 import numpy as np
-import soundfile
 
 READ_LABELS = """
 import sys
@@ -28,24 +24,9 @@ assert sum(len(each.events) for each in matched.values()) == int(sys.argv[2]) an
 """
 
 
-def measure(title: str, *arguments: object) -> None:
-    start = time.perf_counter()
-    process = subprocess.Popen([sys.executable, *map(str, arguments)], stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    assert status == 0
-    print(f"{title:32} {time.perf_counter() - start:7.1f} s {usage.ru_maxrss / 1024:7.0f} MiB", flush=True)
-
-
-def audio(folder: Path, model: str) -> None:
-    generator = np.random.default_rng(0)
-    beeps = 0.1 * np.sin(2 * np.pi * 2800 * np.arange(960_000) / 16000) * (np.arange(960_000) % 160_000 < 16000)
-    for minutes in (10, 60, 600):
-        with soundfile.SoundFile(folder / "long.wav", "w", 16000, 1) as file:
-            for _ in range(minutes):
-                file.write(beeps + generator.normal(0, 0.005, len(beeps)))
-        measure(
-            f"{minutes} minutes", "-m", "mtda_sb", "detect", model, folder / "long.wav", "--output", folder / "out.tsv"
-        )
+def measure(title: str, *words: object) -> None:
+    seconds, memory = interfaces.measure(list(words))
+    print(f"{title:32} {seconds:7.1f} s {memory:7.0f} MiB", flush=True)
 
 
 def labels(folder: Path) -> None:
@@ -102,8 +83,6 @@ def evaluate(folder: Path) -> None:
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         match sys.argv[1:]:
-            case ["audio", model]:
-                audio(Path(scratch), model)
             case ["labels"]:
                 labels(Path(scratch))
             case ["evaluate"]:
