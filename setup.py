@@ -44,17 +44,17 @@ setup(
         "torchaudio>=2.9,<2.12",
         "hyperpyyaml>=1.2.3,<2",
         "sed_scores_eval==0.0.4",
-        "setuptools<82",  # sed_scores_eval imports pkg_resources
-        "huggingface_hub>=0.30",
+        "setuptools>=70.1,<82",  # sed_scores_eval imports pkg_resources
+        "huggingface_hub>=1.3",
         "jinja2>=3.1,<4",
-        "matplotlib>=3.8,<4",
+        "matplotlib>=3.8.4,<4",
         "pillow>=10",
         "psutil>=6,<8",
-        "requests>=2.32,<3",
-        "safetensors>=0.4,<1",
+        "requests>=2.32.2,<3",
+        "safetensors>=0.4.3,<1",
         "scipy>=1.13,<2",
-        "tensorboard>=2.16,<3",
-        "urllib3>=2,<3",  # older ones take a transfer that breaks off for a whole one
+        "tensorboard>=2.18,<3",
+        "urllib3>=2.0.2,<3",  # older ones take a transfer that breaks off for a whole one
         *filter(None, DETECTION),
     ],
     extras_require={**EXTRAS, "test": sum(EXTRAS.values(), TOOLS)},

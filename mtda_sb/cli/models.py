@@ -20,7 +20,7 @@ from mtda_sb.utils.files import cache_folder, new_file, sha256
 logger = logging.getLogger(__name__)
 MODEL_FILES = ("hyperparams.yaml", "model.safetensors")
 SMALL_MODEL = 2**25  # bytes. A larger network spends its time in matrix products, which PyTorch does as fast.
-WORTH_AN_EXPORT = 2**27  # bytes of audio
+WORTH_AN_EXPORT = 2**31  # bytes of audio. An export takes 20 s, and saves about 3 s an hour.
 
 
 def open_in_pytorch(arguments: Namespace, device: str | None, **options: Any) -> Any:

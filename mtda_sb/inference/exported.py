@@ -13,7 +13,7 @@ from mtda_sb.utils.errors import UserError
 from mtda_sb.utils.files import sha256
 from mtda_sb.utils.threads import thread_count
 
-BATCH_FRAMES = 256
+BATCH_FRAMES = 128
 WORKERS_PER_READER = 4
 KEYS = {
     *("format_version", "weights", "classes", "thresholds", "decoders"),

@@ -9,6 +9,7 @@ from torch.nn import functional as F
 from mtda_sb.nnet.adapters import Adapter
 from mtda_sb.nnet.cpu.attention import gated_attention
 from mtda_sb.nnet.cpu.fast import Linear, linear
+from mtda_sb.nnet.cpu.long_convolution import convolve_tokens
 from mtda_sb.nnet.encoder import Encoder, TokenGrid
 from mtda_sb.nnet.features import KaldiFilterBank
 from mtda_sb.nnet.layers import Dropout, join_heads, split_heads
@@ -127,9 +128,7 @@ class BEATs(Encoder):
         features = features[:, : features.shape[1] // self.patch * self.patch]
         tiles = features.unflatten(2, (-1, self.patch)).unflatten(1, (-1, self.patch)).transpose(2, 3)
         x = self.project(self.patch_norm(linear(tiles.flatten(3).flatten(1, 2), self.patches.weight)))
-        # As a channels-last image of one row, the tokens reach the convolution without a copy.
-        position = self.position(x[:, None].permute(0, 3, 1, 2)).permute(0, 2, 3, 1)[:, 0, : x.shape[1]]
-        return self.dropout(self.input_norm(x + F.gelu(position.contiguous())))
+        return self.dropout(self.input_norm(x + F.gelu(convolve_tokens(self.position, x))))
 
     def context(self, tokens: int) -> Tensor:
         """The position bias, [heads, tokens, tokens]."""

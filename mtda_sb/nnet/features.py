@@ -11,7 +11,7 @@ from torchaudio.compliance.kaldi import get_mel_banks
 from torchaudio.functional import melscale_fbanks
 
 from mtda_sb.nnet.cpu import fast
-from mtda_sb.nnet.cpu.spectrum import framed, spectrum
+from mtda_sb.nnet.cpu.spectrum import filter_blocks, filtered, framed, spectrum
 
 MAX_FILTER_BANK = 2**23  # values
 
@@ -55,6 +55,7 @@ class LogMel(nn.Module):
             self.n_fft *= 2
         self.register_buffer("window", torch.hamming_window(hop * window_hops, periodic=False), persistent=False)
         self.register_buffer("filters", filters.t().contiguous(), persistent=False)
+        self._blocks = filter_blocks(self.filters)
 
     def forward(self, wav: Tensor) -> Tensor:
         return clip_by_clip(self._transform, wav)
@@ -63,7 +64,7 @@ class LogMel(nn.Module):
         overhang = len(self.window) - self.hop
         padded = F.pad(wav[:, None], (overhang // 2, overhang - overhang // 2), mode="reflect")[:, 0]
         frames = framed(padded, len(self.window), self.hop) * self.window
-        mel = fast.linear(spectrum(frames, self.n_fft, power=1), self.filters)
+        mel = filtered(spectrum(frames, self.n_fft, power=1), self.filters, self._blocks)
         return (20 * mel.clamp_min(1e-5).log10()).clamp(-50, 80)
 
     def scale(self, decibels: Tensor) -> Tensor:
@@ -113,6 +114,7 @@ class PreEmphasisedMel(nn.Module):
         filters, _ = get_mel_banks(self.BANDS, self.n_fft, rate, 0.0, top, 100.0, -500.0, 1.0)
         self.register_buffer("window", torch.hann_window(rate // 40, periodic=False), persistent=False)
         self.register_buffer("filters", F.pad(filters, (0, 1)), persistent=False)
+        self._blocks = filter_blocks(self.filters)
 
     def forward(self, wav: Tensor) -> Tensor:
         return clip_by_clip(self._transform, wav)
@@ -121,5 +123,5 @@ class PreEmphasisedMel(nn.Module):
         half = len(self.window) // 2
         emphasised = F.pad(wav[:, None, 1:].sub(wav[:, None, :-1], alpha=0.97), (half, half), mode="reflect")[:, 0]
         frames = framed(emphasised, len(self.window), self.hop) * self.window
-        energies = fast.linear(spectrum(frames, self.n_fft), self.filters)
+        energies = filtered(spectrum(frames, self.n_fft), self.filters, self._blocks)
         return ((energies.clamp_min(1e-7) if self.frame_wise else energies + 1e-5).log() + 4.5) / 5

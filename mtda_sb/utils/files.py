@@ -9,8 +9,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from bs4 import UnicodeDammit
-
 from mtda_sb.utils.errors import UserError
 
 MIB = 2**20
@@ -30,6 +28,8 @@ def cache_folder() -> Path:
 
 def read_text(path: Path, limit: int = 256 * MIB) -> str:
     """A file of at most `limit` bytes in UTF-8, UTF-16 or Windows-1252, with line feeds for its line ends."""
+    from bs4 import UnicodeDammit  # a tenth of a second, which `detect` can do without
+
     try:
         if path.stat().st_size > limit:
             raise UserError(f"{path} is larger than the limit of {limit // MIB} MiB. Split it into several files.")

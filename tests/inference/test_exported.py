@@ -117,7 +117,7 @@ def test_a_folder_runs_as_its_export_until_it_changes(run, exported, tmp_path, m
     write(model / "hyperparams.yaml", text.replace("name: low", "name: deep"))
     fresh = models.open_detector(arguments)
     assert isinstance(fresh, SoundEventDetector) and fresh.weights_digest == cached.weights_digest
-    worth_it = models.open_detector(arguments, audio_bytes=2**30)
+    worth_it = models.open_detector(arguments, audio_bytes=2**32)
     assert isinstance(worth_it, ExportedDetector) and "deep" in worth_it.classes
 
 

@@ -18,6 +18,7 @@ from mtda_sb.nnet.cpu import fast
 from mtda_sb.nnet.cpu.attention import gated_attention
 from mtda_sb.nnet.cpu.gated_pool import gated_pool
 from mtda_sb.nnet.cpu.gru import run_bigru
+from mtda_sb.nnet.cpu.long_convolution import convolve_tokens
 from mtda_sb.nnet.encoder import TokenGrid
 from mtda_sb.nnet.features import LogMel
 from mtda_sb.nnet.fusion import DBMF, ActNet, LateFusion
@@ -346,3 +347,14 @@ def test_time_masks_stay_within_their_limits():
     hidden = (fusion(None, torch.ones(500, 4, 157, 1))[..., 0] == 0).sum(1)
     assert (hidden.min(), hidden.max()) == (0, 16)
     assert LateFusion(4, 0, None, 20, 0.064).longest_mask == 6
+
+
+@pytest.mark.parametrize("tokens, kernel", [(496, 128), (40, 128), (128, 64), (77, 65)])
+def test_the_convolution_by_spectra_equals_the_plain_one_after_its_weights_change(tokens, kernel):
+    conv = torch.nn.Conv2d(12, 12, (1, kernel), padding=(0, kernel // 2), groups=3).requires_grad_(False)
+    x = torch.randn(2, tokens, 12)
+    for _ in range(2):
+        conv.weight.normal_(std=0.1)
+        torch.testing.assert_close(
+            convolve_tokens(conv, x), conv(x.mT[:, :, None])[:, :, 0, :tokens].mT, atol=1e-4, rtol=0
+        )

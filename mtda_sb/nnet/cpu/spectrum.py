@@ -10,6 +10,8 @@ from torch.nn import functional as F
 
 from mtda_sb.nnet.cpu import fast
 
+FILTER_GROUPS = 8
+
 
 def framed(wav: Tensor, length: int, hop: int) -> Tensor:
     """[batch, samples] -> [batch, frames, length]"""
@@ -31,6 +33,22 @@ def spectrum(frames: Tensor, n_fft: int, power: int = 2) -> Tensor:
     else:
         magnitudes = torch.fft.rfft(frames, n_fft).abs()
     return magnitudes.square() if power == 2 else magnitudes
+
+
+def filter_blocks(filters: Tensor) -> list[tuple[slice, slice]]:
+    """Groups of mel bands, each with the bins that its filters reach. `filters` is [bands, bins]."""
+    blocks = []
+    for bands in np.array_split(np.arange(len(filters)), min(FILTER_GROUPS, len(filters))):
+        bins = np.flatnonzero(filters[bands].any(0).numpy())
+        blocks.append((slice(int(bands[0]), int(bands[-1]) + 1), slice(int(bins[0]), int(bins[-1]) + 1)))
+    return blocks
+
+
+def filtered(spectra: Tensor, filters: Tensor, blocks: list[tuple[slice, slice]]) -> Tensor:
+    """[batch, frames, bins] -> [batch, frames, bands]. An exported graph leaves out the zeros around the `blocks`."""
+    if not torch.compiler.is_exporting():
+        return fast.linear(spectra, filters)
+    return torch.cat([filters[bands, bins] @ spectra.mT[:, bins] for bands, bins in blocks], 1).mT
 
 
 def _turns(bins: np.ndarray, samples: np.ndarray, size: int) -> np.ndarray:

@@ -1,5 +1,5 @@
 # M3A beside the MobileNet's blocks, and DBMF from it to the CNN, in quick.yaml. Only validation is scored.
-common: quick esc10 --skip_test
+common: quick --corpus data/nips4b/corpus.yaml --skip_test
 seeds: [1, 2, 3]
 systems:
   quick: ""
