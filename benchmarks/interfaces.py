@@ -1,6 +1,6 @@
 """Time and peak memory of everything that users call, at a usual size and at ten times that. Start-up is included.
 
-python benchmarks/interfaces.py [NAME...] [--encoder_checkpoint FILE]
+python benchmarks/interfaces.py [NAME...] [--encoder_checkpoint FILE] [--busy]
 
 The audio is generated. The model is `quick` at 80 ms frames, trained on it for a few steps.
 """
@@ -12,6 +12,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 from datetime import datetime, timedelta
 from functools import cache
 from pathlib import Path
@@ -165,6 +166,11 @@ def cases(own: Inputs) -> Iterator[tuple[str, str, Callable[[int], Words]]]:
 
     yield "help", "", lambda _: command("--help")
     yield "export", "", lambda _: command("export", own.run(), "--output", own.folder / "again.onnx")
+    yield (
+        "training 100 steps",
+        "",
+        lambda _: own.train(own.corpus(24, 15), "short", "--steps_per_epoch=100", "--report=false"),
+    )
     yield "check", "500 clips of 5 s", lambda n: command("check", own.corpus(500 * n))
     yield "training start", "500 clips", lambda n: own.train(own.corpus(500 * n), "debug", "--debug", "--report=false")
     yield "detect one file", "5 s", lambda n: detect(own.recording(5 * n))
@@ -185,8 +191,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help="only the cases whose name holds one of these")
     parser.add_argument("--encoder_checkpoint", default="release")
+    parser.add_argument("--busy", action="store_true", help="beside another process that keeps one core busy")
     arguments = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
+        if arguments.busy:
+            stack.callback(subprocess.Popen([sys.executable, "-c", "while True: pass"]).kill)
         os.environ["MTDA_SB_CACHE"] = f"{folder}/cache"
         print("| Interface | Usual size | Seconds | MiB | Seconds at ten times | MiB |\n|---|---|---|---|---|---|")
         for name, size, words in cases(Inputs(Path(folder), arguments.encoder_checkpoint)):

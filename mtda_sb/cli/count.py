@@ -42,11 +42,11 @@ def _recordings(arguments: Namespace) -> tuple[list[Found], dict[str, str]]:
         raise UserError(f"{arguments.table} names no recording.")
     if too_long := [name for name, extent in extents.items() if not 0 < extent.duration <= LONGEST_RECORDING]:
         raise UserError(f"{arguments.table}: the length of {first_few(too_long)} must lie between 0 and a year.")
-    recordings = [
-        Found(name, extents[name].duration if name in extents else 0.0, fit(own, extent, labels).events)
-        for name, own in annotations.items()
-        for extent in [extents.get(name, Extent(LONGEST_RECORDING))]
-    ]
+    recordings = []
+    for name, own in annotations.items():
+        events = fit(own, extents.get(name, Extent(LONGEST_RECORDING)), labels).events
+        duration = extents[name].duration if name in extents else 0.0
+        recordings.append(Found(name, duration, sorted(set(events))))  # two tables of a folder may repeat a recording
     raise_any(labels.problems)
     return recordings, {name: own.start for name, own in annotations.items()}
 

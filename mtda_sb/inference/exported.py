@@ -46,7 +46,6 @@ class ExportedDetector(Detector):
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = threads // workers, 4
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        options.add_session_config_entry("session.set_denormal_as_zero", "1")
         try:
             self._session = onnxruntime.InferenceSession(self._path, options, ["CPUExecutionProvider"])
         except Exception as error:  # the runtime's errors share no narrower class
