@@ -52,7 +52,7 @@ setup(
         "psutil>=6,<8",
         "requests>=2.32.2,<3",
         "safetensors>=0.4.3,<1",
-        "scipy>=1.15,<2",
+        "scipy>=1.15.3,<2",
         "tensorboard>=2.18,<3",
         "urllib3>=2.0.2,<3",  # older ones take a transfer that breaks off for a whole one
         *filter(None, DETECTION),

@@ -161,7 +161,7 @@ def cases(own: Inputs) -> Iterator[tuple[str, str, Callable[[int], Words]]]:
         return ["--labels", own.corpus(clips) / "labels.tsv", "--audio", own.corpus(clips) / "audio"]
 
     def review(times: int) -> Words:
-        audio, output = own.corpus(500 * times) / "audio", own.folder / "review"
+        audio, output = own.corpus(100 * times) / "audio", own.folder / "review"
         return command("review", own.exported(), audio, "--output", output, "--count", 100 * times)
 
     yield "help", "", lambda _: command("--help")
@@ -180,10 +180,10 @@ def cases(own: Inputs) -> Iterator[tuple[str, str, Callable[[int], Words]]]:
     yield "detect MP3", "5 minutes", lambda n: detect(own.recording(300 * n, suffix="mp3"))
     yield "detect 447 classes", "5 minutes", lambda n: detect(own.recording(300 * n), own.audioset())
     yield "stream.push", "5 minutes in 0.1 s chunks", lambda n: ["-c", STREAM, own.exported(), own.recording(300 * n)]
-    yield "evaluate --model", "500 clips", lambda n: command("evaluate", "--model", own.exported(), *labelled(500 * n))
+    yield "evaluate --model", "100 clips", lambda n: command("evaluate", "--model", own.exported(), *labelled(100 * n))
     yield "tune", "15 clips to validate on", lambda n: command("tune", own.trained_on(100 * n))
     yield "tune and report", "the same", lambda n: command("tune", own.with_report(100 * n))
-    yield "review", "100 hits from 500 clips", review
+    yield "review", "100 hits from 100 clips", review
     yield "count", "30,000 events", lambda n: command("count", own.season(30_000 * n), "--by", "hour")
 
 

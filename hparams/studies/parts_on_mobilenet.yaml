@@ -1,5 +1,5 @@
 # M3A beside the MobileNet's blocks, and DBMF from it to the CNN, in quick.yaml. Only validation is scored.
-common: quick --corpus data/nips4b/corpus.yaml --skip_test
+common: quick --corpus data/nips4b/corpus.yaml --steps_per_epoch 300 --decoder adaptive_median --skip_test
 seeds: [1, 2, 3]
 systems:
   quick: ""

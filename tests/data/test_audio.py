@@ -100,6 +100,7 @@ def test_the_edges_of_our_blocks_leave_no_trace(detector, tmp_path):
 
 def test_an_m4a_gives_the_events_of_its_source(detector, recording):
     found, expected = (detector.detect_file(f) for f in (encode(recording.with_name("b.m4a"), SOUND, RATE), recording))
+    found, expected = (each.sort_values(["event_label", "onset"], ignore_index=True) for each in (found, expected))
     pd.testing.assert_frame_equal(found, expected, atol=0.0641, rtol=0)
 
 

@@ -45,7 +45,8 @@ def test_every_frame_comes_back_once_at_its_own_time(length, frames, frame_sampl
 def test_the_median_is_scipys(scores, size, at):
     median = Median(0.1, size * 0.1)
     parts = [*(median.push(chunk) for chunk in np.split(scores, at)), median.push(scores[:0], last=True)]
-    np.testing.assert_array_equal(np.concatenate(parts), median_filter(scores, size, mode="nearest"))
+    expected = median_filter(scores[:, None], (size, 1), mode="nearest")  # its 1-D path errs on short input in 1.15
+    np.testing.assert_array_equal(np.concatenate(parts), expected[:, 0])
 
 
 def boxes_of_the_whole(scores, half, shallow):
@@ -108,7 +109,7 @@ def test_the_adaptive_median_is_a_seventh_of_the_typical_event():
     (decoder,) = candidate_decoders(
         "adaptive_median", ["long", "short"], 0.064, {"long": [1, 4.9, 9], "short": [0.3]}
     ).values()
-    assert [2 * each.lookahead + 1 for each in decoder.filters()] == [11, 1]
+    assert [2 * each.lookahead + 1 for _, each in decoder.filters()] == [11, 1]
 
 
 @pytest.mark.parametrize(
