@@ -26,7 +26,7 @@ FORMAT_VERSION = 2
 # Version 1 stored only the arguments that were given. These were the defaults of the others.
 V1_DEFAULTS = """
 model.DualBranchSED: {sample_rate: 16000, window_seconds: 10.0, frame_seconds: 0.064, mel_bands: 128, meetings: 6,
-  train_encoder: false}
+  train_encoder: false, lowest_sample_rate: 0, window_step: 0.5, frames_per_step: 1}
 features.LogMel: {window_hops: 8, scaling: clip}
 adapters.M3A: {ratios: [4, 0.25], activations: [relu, softmax], scale: 0.1}
 adapters.AdaptFormer: {hidden: 64, scale: 0.1, dropout: 0.1}
@@ -42,7 +42,7 @@ cnn.ThinCNN: {keep_bands: 1, width: 64, multiples: [0.25, 0.5, 1, 1, 1], dropout
 fusion.DBMF: {size: 256, heads: 4, direction: to_cnn, time_aware: false}
 fusion.ActNet: {units: 4}
 fusion.LateFusion: {size: 128, dropout: 0.2, mask_seconds: 1.024, mask_share: 0.3, pooling: time}
-committee.Committee: {width: 128, dropout: 0.2, first_votes: 1.0}
+committee.Committee: {width: 128, dropout: 0.2, first_votes: 1.0, channel_dropout: 0.0, context: 0.0}
 head.BiGRUHead: {hidden: 192, layers: 2, dropout: 0.2, bias: 0.0}
 """
 V1_DEFAULT_SLOTS = {
@@ -109,6 +109,11 @@ def upgrade_export(metadata: Mapping[str, Any], path: Path) -> dict[str, Any]:
     """An ONNX file's metadata with every key. Version 1 did not name itself."""
     check_version(metadata.get("format_version", 1), path)
     return {"window_step": 0.5, "lowest_sample_rate": 0, "weights": None, **metadata}
+
+
+def upgrade_results(results: Mapping[str, Any]) -> dict[str, Any]:
+    """Version 1 chose each class's threshold alone, and `tune` repeats a run's own rule."""
+    return {"threshold_prior": 0, **results}
 
 
 def later_recipe_keys() -> dict[str, yaml.Node]:

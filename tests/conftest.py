@@ -1,4 +1,5 @@
 import os
+import shutil
 import sys
 import threading
 import zlib
@@ -21,6 +22,12 @@ for name in [name for name, module in sys.modules.items() if isinstance(module, 
 @pytest.fixture(scope="session", autouse=True)
 def own_cache(tmp_path_factory):
     os.environ["MTDA_SB_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(autouse=True)
+def no_earlier_exports(own_cache):
+    """They would decide which runtime a later test's commands use."""
+    shutil.rmtree(Path(os.environ["MTDA_SB_CACHE"], "onnx"), ignore_errors=True)
 
 
 @pytest.fixture(scope="session")

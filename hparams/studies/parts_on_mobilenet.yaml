@@ -2,6 +2,6 @@
 common: quick --corpus data/nips4b/corpus.yaml --steps_per_epoch 300 --decoder adaptive_median --skip_test
 seeds: [1, 2, 3]
 systems:
-  quick: ""
+  quick: --adapter null
   + M3A: --adapter !name:mtda_sb.nnet.adapters.M3A
   + DBMF: "--fusion '!name:mtda_sb.nnet.fusion.DBMF {size: 64}' --meetings 3"

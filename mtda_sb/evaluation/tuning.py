@@ -64,9 +64,15 @@ def decode_all(decoder: Decoder, scores: Scores) -> dict[str, FrameScores]:
 
 
 def tune_decoder(
-    candidates: Mapping[str, Decoder], scores: Mapping[str, Scores], references: Mapping[str, Reference]
+    candidates: Mapping[str, Decoder],
+    scores: Mapping[str, Scores],
+    references: Mapping[str, Reference],
+    prior: float = PRIOR_OCCASIONS,
 ) -> Decoder:
-    """The decoder for raw validation `scores`. Both mappings are by source."""
+    """The decoder for raw validation `scores`. Both mappings are by source.
+
+    For a class's threshold, the mean F1 of all classes counts as `prior` occasions of its own.
+    """
     first = next(iter(candidates.values()))
 
     def decoded(decoder: Decoder, source: str) -> Scores:
@@ -86,7 +92,7 @@ def tune_decoder(
         own = {label: np.mean([each[label] for each in curves], axis=0) for label in group}
         shared, occasions = np.mean(list(own.values()), axis=0), _occasions(references[source] for source in sources)
         for label in group:
-            pull = min(PRIOR_OCCASIONS / occasions[label], MOST_PULL)
+            pull = min(prior / occasions[label], MOST_PULL)
             thresholds[label] = _threshold(own[label] + pull * shared)
     return Decoder(first.classes, first.frame_seconds, settings, list(thresholds.values()))
 

@@ -14,7 +14,7 @@ from mtda_sb.decoding.scores import FrameScores
 from mtda_sb.evaluation.held_out import HeldOut
 from mtda_sb.evaluation.metrics import Scores
 from mtda_sb.evaluation.selection import choose
-from mtda_sb.evaluation.tuning import Goal
+from mtda_sb.evaluation.tuning import PRIOR_OCCASIONS, Goal
 from mtda_sb.inference.blueprint import Blueprint
 from mtda_sb.inference.model_folder import StoredModel, load_model
 from mtda_sb.inference.torch_pipeline import torch_pipeline
@@ -132,6 +132,7 @@ def ensemble(runs: Sequence[Path], output: Path, rule: str, options: Mapping[str
             "runs": [os.path.relpath(run.resolve(), output.resolve()) for run in runs],
             "rules": dict(zip(corpus.classes, rules, strict=True)),
         },
+        "threshold_prior": PRIOR_OCCASIONS,
         **{key: sum(each[key] for each in results) for key in ("weights", "trainable_weights", "training_seconds")},
     }
     plan = Blueprint(Ensemble, members=[member.blueprint for member in members], rules=rules)

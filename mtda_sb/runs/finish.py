@@ -24,6 +24,7 @@ from mtda_sb.inference.blueprint import Blueprint
 from mtda_sb.inference.model_card import model_card
 from mtda_sb.inference.model_folder import StoredModel, replacing_model
 from mtda_sb.inference.torch_pipeline import torch_pipeline
+from mtda_sb.migrations import upgrade_results
 from mtda_sb.report.inspection import look_inside
 from mtda_sb.runs.folder import REPORT_FILE, RESULTS_FILE, earlier_results
 from mtda_sb.training.brain import MeanTeacherBrain
@@ -116,7 +117,8 @@ def choose_decoder(trained: Trained, valid: HeldOut) -> tuple[Decoder, Mapping[s
     logger.info("Choosing decoders and thresholds on validation.")
     known = trained.brain.best_scores if trained.brain else None
     raw = known or score_held_out(trained.network, valid, trained.device)
-    return tune_decoder(valid.decoders(trained.decoder_family), raw, valid.references), raw
+    prior = upgrade_results(trained.facts)["threshold_prior"]
+    return tune_decoder(valid.decoders(trained.decoder_family), raw, valid.references, prior), raw
 
 
 def run_test(trained: Trained, decoder: Decoder) -> Scored:

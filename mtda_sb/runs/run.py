@@ -31,9 +31,9 @@ from mtda_sb.data.corpus import Corpus, has_fingerprint
 from mtda_sb.data.splits import identities
 from mtda_sb.data.windows import WindowDataset
 from mtda_sb.evaluation.held_out import HeldOut
-from mtda_sb.evaluation.tuning import Goal
+from mtda_sb.evaluation.tuning import PRIOR_OCCASIONS, Goal
 from mtda_sb.inference.model_folder import blueprint_of, find_model
-from mtda_sb.migrations import later_recipe_keys
+from mtda_sb.migrations import later_recipe_keys, upgrade_results
 from mtda_sb.nnet.model import DualBranchSED
 from mtda_sb.runs import trial
 from mtda_sb.runs.auto_settings import choose_settings
@@ -299,6 +299,7 @@ class Run:
             "precision": brain.precision,
             "micro_batch_size": brain.micro_batch_size,
             "decoder_in_recipe": plan.decoder,
+            "threshold_prior": upgrade_results(self.earlier)["threshold_prior"] if self.earlier else PRIOR_OCCASIONS,
             "history": brain.history,
         }
         return Trained(

@@ -4,6 +4,7 @@ import json
 import shutil
 import tracemalloc
 from functools import partial
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -56,8 +57,10 @@ def library_figures(scores, classes, reference):
         "psds1": psds(dtc_threshold=0.7, gtc_threshold=0.7)[:2],
         "psds2": psds(dtc_threshold=0.1, gtc_threshold=0.1, cttc_threshold=0.3, alpha_ct=0.5)[:2],
     }
+    with patch("numpy.argsort", partial(np.argsort, kind="stable")):  # the library leaves tied points to chance
+        areas = segment_based.auroc(*inputs, durations, segment_length=1.0, max_fpr=0.1)[0]
     per_class = {
-        "mpauc": segment_based.auroc(*inputs, durations, segment_length=1.0, max_fpr=0.1)[0],
+        "mpauc": areas,
         "event_f1": collar_based.fscore(*inputs, 0.5, **collars)[0],
         "intersection_f1": intersection_based.fscore(*inputs, 0.5, dtc_threshold=0.5, gtc_threshold=0.5)[0],
         "segment_f1": segment_based.fscore(*inputs, durations, 0.5, segment_length=1.0)[0],

@@ -204,8 +204,9 @@ def test_the_first_adapter_gets_its_full_gradient_whatever_the_file_asks(checkpo
 @pytest.mark.parametrize("activation", ["none", "relu", "gelu"])
 @pytest.mark.parametrize("shape", [(256, 384), (384, 256), (64, 1024)])
 def test_the_private_and_the_public_product_agree(activation, shape, monkeypatch):
-    if not fast.applies(torch.ones(1)):
+    if not fast._operator_works():
         pytest.skip("this build of PyTorch has no private product")
+    monkeypatch.setattr(fast, "_use_onednn", True)
     inputs = [torch.randn(size, requires_grad=True) for size in ((2, 100, shape[1]), shape, shape[:1])]
     direction = torch.randn(2, 100, shape[0])
 

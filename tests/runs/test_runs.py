@@ -112,6 +112,8 @@ def test_every_recipe_trains_exports_and_detects(corpus, tmp_path, file):
     frozen = frozen if file.stem not in ("atst_sed", "beats_strategy2", "mtda_plus") else []
     if file.stem in ("mobilenet", "quick"):
         words += ["--encoder_checkpoint", "null"]
+    if file.stem == "beats_strong":
+        words += ["--beats_checkpoint", "null"]
     if file.stem in ("whisper", "quick_whisper", "student"):
         words += ["--encoder.source", write_random_whisper(tmp_path / "whisper")]
     assert cli("train", *words, *frozen) == 0
