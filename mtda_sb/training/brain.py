@@ -342,6 +342,8 @@ class MeanTeacherBrain(sb.Brain):
                 raise
             finally:
                 getattr(self.hparams.train_logger, "close", lambda: None)()
+                if writer := getattr(self.hparams.train_logger, "writer", None):  # SpeechBrain's TensorboardLogger
+                    writer.flush()
 
     def _plan_steps(self) -> None:
         epochs, self.steps_per_epoch = self.epoch_counter.limit, len(self.sampler)

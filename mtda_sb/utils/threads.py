@@ -4,8 +4,6 @@ import os
 
 from joblib import cpu_count
 
-SPINS = "3000"  # about 0.1 ms; OpenMP's own 300,000 let a waiting thread keep the working one off its core
-
 
 def thread_count() -> int:
     """The cores that this process may use, within a container's quota."""
@@ -16,6 +14,6 @@ def thread_count() -> int:
 def share_the_cores() -> None:
     """For a machine that has other work too. It takes effect only before PyTorch is imported."""
     if not {"OMP_WAIT_POLICY", "GOMP_SPINCOUNT", "KMP_BLOCKTIME"} & os.environ.keys():
-        os.environ.update(GOMP_SPINCOUNT=SPINS, KMP_BLOCKTIME="0")
+        os.environ["OMP_WAIT_POLICY"] = "PASSIVE"  # a thread that spins keeps the working one off its core
     if not {"OMP_NUM_THREADS", "MKL_NUM_THREADS"} & os.environ.keys() and cpu_count() < (os.cpu_count() or 1):
         os.environ["OMP_NUM_THREADS"] = str(cpu_count())
