@@ -149,9 +149,8 @@ class DetectJob:
             if options.output is not None and self.format in TABLE_FORMATS:
                 settings: list[object] = [self.detector.weights_digest, self.decoder, sorted(self.classes)]
                 settings += [options.channel] if options.channel else []
-                settings += [self.detector.pipeline.clock.window_step] * (
-                    self.detector.pipeline.clock.window_step != 0.5
-                )
+                if (step := self.detector.pipeline.clock.window_step) != 0.5:  # as in journals that name none
+                    settings.append(step)
                 job = hashlib.sha256(repr(tuple(settings)).encode()).hexdigest()
                 job += " shard {}/{}".format(*options.shard) if options.shard else ""
                 journal = stack.enter_context(Journal(options.output, job, self.recordings, options.overwrite))

@@ -9,7 +9,7 @@ import numpy as np
 from mtda_sb.decoding.scores import FrameScores
 from mtda_sb.labels.dialects import ReadingSettings
 from mtda_sb.labels.reading import read_labels
-from mtda_sb.labels.records import Event, Labels
+from mtda_sb.labels.records import Event, Labels, add_line
 from mtda_sb.labels.tables import raise_any
 from mtda_sb.utils.errors import UserError
 
@@ -19,8 +19,7 @@ LEAST_SCORE = 1e-9  # of an event whose confidence is 0, so that it stays above 
 def read_events(path: Path, settings: ReadingSettings, recordings: Collection[str], option: str) -> Labels:
     """Timed events in any label format. `option` is the one through which the user gives `settings`."""
     events = read_labels(path, replace(settings, from_a_detector=True), recordings)
-    asking = "Add to its source in the corpus file (for evaluate, pass it as --setting)"
-    raise_any([problem.replace(asking, f"Pass as {option}") for problem in events.problems])
+    raise_any([problem.replace(add_line("").strip(), f"Pass as {option}:") for problem in events.problems])
     if events.kind == "weak":
         raise UserError(f"{path} holds clip tags. Events need an onset and an offset.")
     return events

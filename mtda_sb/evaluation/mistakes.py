@@ -18,7 +18,7 @@ class Mistake(NamedTuple):
     event: Event  # its confidence is the peak score within it
 
 
-def _mostly_outside(events: Sequence[Event], others: Sequence[Event]) -> list[Event]:
+def mostly_outside(events: Sequence[Event], others: Sequence[Event]) -> list[Event]:
     """The events that others of their class cover by less than half. Those of one class do not overlap."""
     by_class: dict[str, tuple[list[Event], list[Event]]] = defaultdict(lambda: ([], []))
     for side, own in enumerate((events, others)):
@@ -49,11 +49,11 @@ def worst_mistakes(
     """The least suspected misses, and the most confident false alarms. Either is under half covered."""
     misses, alarms = [], []
     for name, labelled in reference.events.items():
-        for event in _mostly_outside(labelled, detected[name]):
+        for event in mostly_outside(labelled, detected[name]):
             first, stop = np.searchsorted(scores[name].edges, event[:2])
             peak = scores[name].values[max(first - 1, 0) : stop, classes.index(event.label)].max(initial=0)
             misses.append(Mistake(name, event._replace(confidence=float(peak))))
-        unlabelled = [event for event in _mostly_outside(detected[name], labelled) if event.label in reference.wanted]
+        unlabelled = [event for event in mostly_outside(detected[name], labelled) if event.label in reference.wanted]
         if name in reference.known:
             unlabelled = _mostly_known(unlabelled, reference.known[name], reference.durations[name])
         alarms += [Mistake(name, event) for event in unlabelled]

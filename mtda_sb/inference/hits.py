@@ -9,9 +9,9 @@ from itertools import chain, groupby, islice, zip_longest
 from typing import NamedTuple, TypeVar
 
 from mtda_sb.decoding.decoder import Decoder, EventStream
+from mtda_sb.evaluation.mistakes import mostly_outside
 from mtda_sb.inference.pipeline import Piece
-from mtda_sb.labels.records import Event
-from mtda_sb.labels.spans import covered, lengths, spans_of, union
+from mtda_sb.labels.records import Event, merge_events
 from mtda_sb.labels.writing import Found
 from mtda_sb.utils.errors import UserError
 
@@ -69,7 +69,9 @@ class HitPicker:
             return zlib.crc32(ascii((found.name, event[:3])).encode())
 
         turns: Counter[tuple[str, int]] = Counter()
-        for event in sorted(_not_among([e for e in found.events if e.label in self._classes], reviewed), key=lot):
+        wanted = [event for event in found.events if event.label in self._classes]
+        # A retrained model moves the edges of a hit, so one that is half covered counts as reviewed.
+        for event in sorted(mostly_outside(wanted, merge_events(reviewed)), key=lot):
             band = self._band(event)
             turns[event.label, band] += 1
             kept = self._kept[event.label][band]
@@ -85,13 +87,3 @@ class HitPicker:
 
         hits = islice(_in_turns(of_class(self._kept[label]) for label in sorted(self._kept)), self._count)
         return sorted(hits, key=lambda hit: (hit.event.label, -hit.event.confidence))
-
-
-def _not_among(events: Sequence[Event], reviewed: Sequence[Event]) -> Iterator[Event]:
-    """A retrained model moves the edges of a hit, so one that is half covered counts as reviewed."""
-    by_class: dict[str, list[Event]] = defaultdict(list)
-    for event in events:
-        by_class[event.label].append(event)
-    for label, own in by_class.items():
-        spans, asked = spans_of(own), union(spans_of(each for each in reviewed if each.label == label))
-        yield from (event for event, new in zip(own, 2 * covered(spans, asked) < lengths(spans), strict=True) if new)

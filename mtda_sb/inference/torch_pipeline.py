@@ -9,7 +9,7 @@ from torch import Tensor
 from mtda_sb.inference.pipeline import Pipeline, Timebase
 
 CPU_BATCH_SECONDS, GPU_BATCH_SECONDS = 40, 320
-MOST_CPU_FRAMES = 1280  # of a batch; more no longer fit the processor's cache
+MOST_CPU_FRAMES = 1280  # of a batch, so that a model with short frames takes no more memory
 GPU_READERS = 4
 
 

@@ -53,7 +53,8 @@ def table_rows(found: Found) -> list[list[object]]:
 
 
 def _delimited(detections: Sequence[Found], header: list[str], separator: str) -> bytes:
-    return format_rows(chain([header], *map(table_rows, detections)), separator).encode(errors="backslashreplace")
+    rows = chain.from_iterable(map(table_rows, detections))
+    return format_rows(chain([header], rows), separator).encode(errors="backslashreplace")
 
 
 def _xlsx(detections: Sequence[Found], header: list[str]) -> bytes:

@@ -24,9 +24,8 @@ def convolve_tokens(conv: nn.Conv2d, x: Tensor) -> Tensor:
     if not fast.applies(x) or kernel < SHORTEST_KERNEL or conv.weight.requires_grad or x.requires_grad:
         # As a channels-last image of one row, the tokens reach the convolution without a copy.
         return conv(x[:, None].permute(0, 3, 1, 2)).permute(0, 2, 3, 1)[:, 0, :tokens].contiguous()
-    blocks = -(
-        -tokens // kernel
-    )  # overlap-save: each block of two kernels' length gives one kernel's length of outputs
+    # Overlap-save: each block of two kernels' length gives one kernel's length of outputs.
+    blocks = -(-tokens // kernel)
     padded = F.pad(x, (0, 0, kernel // 2, (blocks + 1) * kernel - tokens - kernel // 2))
     spectra = torch.fft.rfft(padded.unfold(1, 2 * kernel, kernel)).view(batch * blocks, conv.groups, -1, kernel + 1)
     spectra = spectra.permute(3, 1, 0, 2).flatten(0, 1) @ _kernel_spectra(
