@@ -12,13 +12,13 @@ from typing import Any
 
 from mtda_sb.inference.base import Detector
 from mtda_sb.inference.exported import ExportedDetector
+from mtda_sb.inference.model_files import HPARAMS_FILE, WEIGHTS_FILE, model_within
 from mtda_sb.inference.ready_made import is_ready_made, ready_made_file
 from mtda_sb.utils.allocator import keep_freed_memory
 from mtda_sb.utils.errors import UserError
 from mtda_sb.utils.files import cache_folder, new_file, sha256
 
 logger = logging.getLogger(__name__)
-MODEL_FILES = ("hyperparams.yaml", "model.safetensors")
 SMALL_MODEL = 2**25  # bytes. A larger network spends its time in matrix products, which PyTorch does as fast.
 WORTH_AN_EXPORT = 2**31  # bytes of audio. An export takes 20 s, and saves about 3 s an hour.
 
@@ -33,16 +33,16 @@ def open_in_pytorch(arguments: Namespace, device: str | None, **options: Any) ->
 
 def _cached_export(arguments: Namespace) -> Path | None:
     """Where the export of a small model folder is kept. One that runs other code may change with that code."""
-    place = Path(arguments.model).expanduser()
-    folder = place / "model" if (place / "model" / MODEL_FILES[1]).exists() else place
-    files = (
-        [ready_made_file(arguments.model)]
-        if is_ready_made(arguments.model)
-        else [folder / name for name in MODEL_FILES]
-    )
+    if is_ready_made(arguments.model):
+        files = [ready_made_file(arguments.model)]
+    elif folder := model_within(Path(arguments.model).expanduser()):
+        files = [folder / HPARAMS_FILE, folder / WEIGHTS_FILE]
+    else:
+        return None
     if arguments.trust or not all(file.is_file() and file.stat().st_size <= SMALL_MODEL for file in files):
         return None
-    code = sorted(Path(__file__).parents[1].joinpath("nnet").rglob("*.py"))
+    package = Path(__file__).parents[1]
+    code = sorted(file for part in ("nnet", "inference") for file in (package / part).rglob("*.py"))
     return cache_folder() / "onnx" / f"{hashlib.sha256(''.join(map(sha256, files + code)).encode()).hexdigest()}.onnx"
 
 

@@ -13,7 +13,8 @@ from mtda_sb.config.run_recipe import RUN_FILE
 from mtda_sb.data.audio.audit import audit
 from mtda_sb.data.audio.reading import AudioFile
 from mtda_sb.data.corpus_file import read_corpus_file
-from mtda_sb.inference.hits import HitPicker, candidates
+from mtda_sb.inference.detections import detect_each
+from mtda_sb.inference.hits import HitPicker, WithFaintEvents
 from mtda_sb.inference.pipeline import with_progress
 from mtda_sb.labels.matching import match_labels
 from mtda_sb.labels.reading import label_files, read_labels
@@ -57,9 +58,10 @@ def review(arguments: Namespace) -> None:
     detector = open_detector(arguments, size_of(paths.values()))
     classes, decoder = detector.choose(arguments.classes, thresholds_by_class(arguments.threshold, detector.classes))
     picker, failures = HitPicker(decoder, classes, arguments.count), 0
-    for found in candidates(with_progress(detector.pipeline.pieces(files), len(files), decoder.frame_seconds), decoder):
-        if isinstance(found, UserError):
-            logger.error("%s", found)
+    pieces = with_progress(detector.pipeline.pieces(files), len(files), decoder.frame_seconds)
+    for found in detect_each(pieces, decoder, classes, stream_class=WithFaintEvents):
+        if found.error is not None:
+            logger.error("%s", found.error)
             failures += 1
         else:
             picker.add(found, reviewed.get(found.name, []))

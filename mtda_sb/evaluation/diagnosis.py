@@ -6,7 +6,13 @@ from typing import Any
 from mtda_sb.evaluation.metrics import MAIN_METRIC
 from mtda_sb.utils.errors import first_few
 
-ABOUT_ZERO = {"psds1": 0.02, "mpauc": 0.1, "clip_f1": 0.02}  # guessing gives an mpAUC of 0.05
+# By kind of label: a model that reaches every figure of one row has learnt something. Guessing gives an mpAUC of 0.05.
+# PSDS1 allows 100 false alarms an hour, so on dense song it stays at 0 for a model that finds half of the events.
+SIGNS_OF_LEARNING = {
+    "strong": [{"psds1": 0.02}, {"intersection_f1": 0.2, "mpauc": 0.2}],
+    "soft": [{"mpauc": 0.1}],
+    "weak": [{"clip_f1": 0.02}],
+}
 CAUSES = """Likely causes:
   - The labels do not fit the audio. Look at report.html, or at `mtda-sb detect MODEL AUDIO --plot --labels LABELS`.
   - Sounds were left unlabelled, and count as false alarms.
@@ -14,16 +20,19 @@ CAUSES = """Likely causes:
   - There are too few examples, or too few steps. Label more, or raise --number_of_epochs."""
 
 
+def _has_learnt(figures: Mapping[str, Any], kind: str) -> bool:
+    return any(all((figures[name] or 0) >= least for name, least in row.items()) for row in SIGNS_OF_LEARNING[kind])
+
+
 def diagnose(results: Mapping[str, Any]) -> str | None:
-    """None unless every validation source's main metric is about 0."""
+    """None unless no validation source shows a sign of learning."""
     learnt: dict[str, bool] = {}
     for values in results["valid"].values():
-        metric = MAIN_METRIC[values["kind"]]
-        if (values[metric] or 0) >= ABOUT_ZERO[metric]:
+        if _has_learnt(values, values["kind"]):
             return None
         for name, own in values["per_class"].items():
-            if own[metric] is not None:
-                learnt[name] = learnt.get(name, False) or own[metric] >= ABOUT_ZERO[metric]
+            if own[MAIN_METRIC[values["kind"]]] is not None:
+                learnt[name] = learnt.get(name, False) or _has_learnt(own, values["kind"])
     if not learnt:
         return None
     which = f" about {first_few((name for name in learnt if not learnt[name]), 10)}" if any(learnt.values()) else ""

@@ -44,6 +44,15 @@ class Truth:
     allow_incomplete: bool = False
 
 
+class Matched(NamedTuple):
+    """The labels, and of each recording that was listened to, its share of them and its length."""
+
+    labels: Labels
+    annotations: dict[str, Annotation]
+    extents: dict[str, Extent]
+    missing: int  # labelled recordings that match none
+
+
 class Inputs(NamedTuple):
     scores: dict[str, FrameScores]
     classes: list[str]
@@ -59,24 +68,20 @@ class Inputs(NamedTuple):
 def from_score_files(truth: Truth, scores_folder: Path) -> Inputs:
     found = (file for file in visible_files(scores_folder) if file.suffix.lower() == ".tsv")
     files = {file.relative_to(scores_folder).as_posix()[:-4]: file for file in found}
-    labels = read_labels(truth.labels, truth.reading, files)
-    raise_any(labels.problems)
     if not files:
         raise UserError(f"{scores_folder} holds no score files (.tsv). Write them with mtda-sb detect --scores.")
     classes = read_score_files({"": next(iter(files.values()))})[1]
-    annotations, missing = bind_truth(truth, labels, list(files), classes)
-    _refuse_missing(truth, missing, annotations, f"no score file in {scores_folder}")
-    if left_out := sorted(files.keys() - annotations.keys()):
-        labels.warnings.append(f"{len(left_out)} score files have no labels and are left out ({first_few(left_out)}).")
-    scores, classes = read_score_files({name: files[name] for name in annotations})
-    reference = make_reference(truth, labels, annotations, classes)
+    matched = _match(truth, list(files), classes, f"no score file in {scores_folder}")
+    left_out = _leave_out(matched, files, "score files")
+    scores, classes = read_score_files({name: files[name] for name in matched.annotations})
+    reference = _reference(truth, matched, classes)
     short = [name for name in scores if _cover_only_a_part(scores[name], reference, name)]
     if short and not truth.allow_incomplete:
         raise UserError(
             f"The scores cover only a part of {len(short)} recordings ({first_few(short)}). Check the durations and "
             "the score files. To count the rest as undetected, pass --allow_incomplete_test."
         )
-    return Inputs(scores, classes, reference, len(missing), len(left_out))
+    return Inputs(scores, classes, reference, matched.missing, left_out)
 
 
 def from_model(
@@ -85,30 +90,23 @@ def from_model(
     """`score` takes the labelled recordings of `truth.audio`, once the labels have been checked."""
     assert truth.audio is not None
     files = find_audio(truth.audio)
-    labels = read_labels(truth.labels, truth.reading, files)
-    raise_any(labels.problems)
-    annotations, missing = bind_truth(truth, labels, list(files), classes)
-    _refuse_missing(truth, missing, annotations, f"no audio in {truth.audio}")
-    if left_out := sorted(files.keys() - annotations.keys()):
-        labels.warnings.append(f"{len(left_out)} recordings have no labels and are left out ({first_few(left_out)}).")
-    reference = make_reference(truth, labels, annotations, classes)
-    return Inputs(
-        score({name: files[name] for name in annotations}), list(classes), reference, len(missing), len(left_out)
-    )
+    matched = _match(truth, list(files), classes, f"no audio in {truth.audio}")
+    left_out = _leave_out(matched, files, "recordings")
+    reference = _reference(truth, matched, classes)
+    scores = score({name: files[name] for name in matched.annotations})
+    return Inputs(scores, list(classes), reference, matched.missing, left_out)
 
 
 def from_events(truth: Truth, table: Path, settings: ReadingSettings, vocabulary: Vocabulary) -> Inputs:
     """A recording that the table does not name has no detections. The other arguments say how to read the table."""
     names = list(_lengths(truth))
-    labels = read_labels(truth.labels, truth.reading, names)
-    raise_any(labels.problems)
-    annotations, missing = bind_truth(truth, labels, names, ())
-    _refuse_missing(truth, missing, annotations, f"no duration in {truth.durations or truth.audio}")
+    matched = _match(truth, names, (), f"no duration in {truth.durations or truth.audio}")
+    annotations = matched.annotations
     written = {
         label for each in annotations.values() for label in [*each.tags, *(event.label for event in each.events)]
     }
     classes = sorted({name for label in written for name in counts_as(label, truth.vocabulary.aliases)})
-    reference = make_reference(truth, labels, annotations, classes)
+    reference = _reference(truth, matched, classes)
 
     events = read_events(table, settings, names, "--events_setting")
     replace(vocabulary, classes=vocabulary.classes or ["*"]).apply([events], classes)
@@ -126,19 +124,11 @@ def from_events(truth: Truth, table: Path, settings: ReadingSettings, vocabulary
     if left_out:
         logger.warning("%d recordings have no labels and are left out (%s).", len(left_out), first_few(left_out))
     columns, scores = {name: index for index, name in enumerate(classes)}, {}
-    for name, extent in extents_of(list(annotations), truth).items():
+    for name, extent in matched.extents.items():
         own = fit(detected[name], extent, events).events if name in detected else []
         scores[name] = as_scores(with_aliases(own, truth.vocabulary.aliases), columns, extent.duration)
     raise_any(events.problems)
-    return Inputs(scores, classes, reference, len(missing), len(left_out))
-
-
-def _refuse_missing(truth: Truth, missing: Sequence[str], found: Collection[str], lack: str) -> None:
-    if missing and not (truth.allow_incomplete and found):
-        raise UserError(
-            f"{len(missing)} of {len(missing) + len(found)} labelled recordings have {lack} ({first_few(missing)}). "
-            "To score only the others, pass --allow_incomplete_test."
-        )
+    return Inputs(scores, classes, reference, matched.missing, len(left_out))
 
 
 def _cover_only_a_part(scores: FrameScores, reference: Reference, name: str) -> bool:
@@ -147,10 +137,10 @@ def _cover_only_a_part(scores: FrameScores, reference: Reference, name: str) -> 
     return bool(np.ptp(scores.edges) < min(0.85 * seconds, seconds - 0.25))
 
 
-def bind_truth(
-    truth: Truth, labels: Labels, names: Sequence[str], classes: Sequence[str]
-) -> tuple[dict[str, Annotation], list[str]]:
-    """The annotation of each of `names` that was listened to, and the labelled names that match none."""
+def _match(truth: Truth, names: Sequence[str], classes: Sequence[str], lack: str) -> Matched:
+    """Reads the labels of the recordings `names`. `lack` says what a labelled recording outside them is missing."""
+    labels = read_labels(truth.labels, truth.reading, names)
+    raise_any(labels.problems)
     if labels.kind == "weak":
         labels.split_tags(classes)
     take_marked_spans(labels, truth.annotated)
@@ -161,13 +151,24 @@ def bind_truth(
     annotations = {name: annotation for name, annotation in annotations.items() if annotation.heard != []}
     if not annotations and not missing:
         raise UserError(f"{truth.labels} labels no recording.")
-    return annotations, missing
+    if missing and not (truth.allow_incomplete and annotations):
+        raise UserError(
+            f"{len(missing)} of {len(missing) + len(annotations)} labelled recordings have {lack} "
+            f"({first_few(missing)}). To score only the others, pass --allow_incomplete_test."
+        )
+    return Matched(labels, annotations, extents_of(list(annotations), truth), len(missing))
 
 
-def make_reference(
-    truth: Truth, labels: Labels, annotations: Mapping[str, Annotation], classes: Sequence[str]
-) -> Reference:
-    extents, aliases = extents_of(list(annotations), truth), truth.vocabulary.aliases
+def _leave_out(matched: Matched, names: Collection[str], things: str) -> int:
+    if left_out := sorted(set(names) - matched.annotations.keys()):
+        warning = f"{len(left_out)} {things} have no labels and are left out ({first_few(left_out)})."
+        matched.labels.warnings.append(warning)
+    return len(left_out)
+
+
+def _reference(truth: Truth, matched: Matched, classes: Sequence[str]) -> Reference:
+    labels, annotations, extents, _ = matched
+    aliases = truth.vocabulary.aliases
     events, known = {}, {}
     for name, annotation in annotations.items():
         fitted = fit(annotation, extents[name], labels)

@@ -20,20 +20,23 @@ class Detection(Found):
 
 
 def detect_each(
-    pieces: Iterable[Piece], decoder: Decoder, classes: Collection[str], keep_scores: bool = False
+    pieces: Iterable[Piece],
+    decoder: Decoder,
+    classes: Collection[str],
+    keep_scores: bool = False,
+    stream_class: type[EventStream] = EventStream,
 ) -> Iterator[Detection]:
     for name, own in groupby(pieces, key=lambda piece: piece.name):
-        stream, events, frames = EventStream(decoder), [], []
+        stream, events, frames = stream_class(decoder), [], []
         for piece in own:
             if piece.error is not None:
                 yield Detection(name, error=piece.error)
                 continue
             events += [event for event in stream.push(piece.frames, piece.duration) if event.label in classes]
-            frames += [piece.frames] if keep_scores else []
+            if keep_scores:
+                frames.append(piece.frames)
             if piece.duration is not None:
-                scores = (
-                    FrameScores.regular(np.concatenate(frames), decoder.frame_seconds, piece.duration)
-                    if frames
-                    else None
-                )
-                yield Detection(name, piece.duration, sorted(events), scores=scores)
+                found = Detection(name, piece.duration, sorted(events))
+                if keep_scores:
+                    found.scores = FrameScores.regular(np.concatenate(frames), decoder.frame_seconds, piece.duration)
+                yield found

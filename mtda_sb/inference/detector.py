@@ -19,7 +19,8 @@ from mtda_sb.data.audio.reading import read_audio
 from mtda_sb.decoding.scores import FrameScores
 from mtda_sb.inference.base import AudioPath, Detector, as_file, named_file
 from mtda_sb.inference.blueprint import Overrides
-from mtda_sb.inference.model_folder import HPARAMS_FILE, WEIGHTS_FILE, StoredModel, find_model, load_model
+from mtda_sb.inference.model_files import HPARAMS_FILE, WEIGHTS_FILE, find_model
+from mtda_sb.inference.model_folder import StoredModel, load_model
 from mtda_sb.inference.pipeline import Audio
 from mtda_sb.inference.ready_made import is_ready_made, load_ready_made
 from mtda_sb.inference.torch_pipeline import on_arrays, torch_pipeline

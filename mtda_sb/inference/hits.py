@@ -5,15 +5,15 @@ import zlib
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import chain, groupby, islice, zip_longest
+from itertools import chain, islice, zip_longest
 from typing import NamedTuple, TypeVar
+
+import numpy as np
 
 from mtda_sb.decoding.decoder import Decoder, EventStream
 from mtda_sb.evaluation.mistakes import mostly_outside
-from mtda_sb.inference.pipeline import Piece
 from mtda_sb.labels.records import Event, merge_events
 from mtda_sb.labels.writing import Found
-from mtda_sb.utils.errors import UserError
 
 FAINT = 0.3  # of a class's threshold: so far below it, hits are still offered
 BANDS = 3  # of scores between the threshold and 1. Those below it are a further one.
@@ -25,20 +25,17 @@ class Hit(NamedTuple):
     event: Event
 
 
-def candidates(pieces: Iterable[Piece], decoder: Decoder) -> Iterator[Found | UserError]:
-    """Each recording's events, and those that stay under the threshold; or why it cannot be read."""
-    lower = replace(decoder, thresholds=[FAINT * threshold for threshold in decoder.thresholds])
-    thresholds = dict(zip(decoder.classes, decoder.thresholds, strict=True))
-    for name, own in groupby(pieces, key=lambda piece: piece.name):
-        usual, faint, events = EventStream(decoder), EventStream(lower), []
-        for piece in own:
-            if piece.error is not None:
-                yield piece.error
-                continue
-            events += usual.push(piece.frames, piece.duration)
-            events += [e for e in faint.push(piece.frames, piece.duration) if e.confidence <= thresholds[e.label]]
-            if piece.duration is not None:
-                yield Found(name, piece.duration, events)
+class WithFaintEvents(EventStream):
+    """Also returns the events that stay under their class's threshold."""
+
+    def __init__(self, decoder: Decoder) -> None:
+        super().__init__(decoder)
+        self._faint = EventStream(replace(decoder, thresholds=[FAINT * each for each in decoder.thresholds]))
+        self._by_class = dict(zip(decoder.classes, decoder.thresholds, strict=True))
+
+    def push(self, scores: np.ndarray, duration: float | None = None) -> list[Event]:
+        faint = [each for each in self._faint.push(scores, duration) if each.confidence <= self._by_class[each.label]]
+        return super().push(scores, duration) + faint
 
 
 def _in_turns(queues: Iterable[Iterable[Item]]) -> Iterator[Item]:

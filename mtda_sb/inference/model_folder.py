@@ -18,13 +18,13 @@ from torch import Tensor, nn
 from mtda_sb.decoding.decoder import Decoder
 from mtda_sb.inference import blueprint
 from mtda_sb.inference.blueprint import Blueprint, Overrides
+from mtda_sb.inference.model_files import CARD_FILE, HPARAMS_FILE, WEIGHTS_FILE
 from mtda_sb.migrations import FORMAT_VERSION
 from mtda_sb.nnet.slots.filling import with_all_arguments
 from mtda_sb.utils.errors import UserError, first_few
 from mtda_sb.utils.files import new_folder, sha256
 from mtda_sb.utils.plain_yaml import Entry
 
-HPARAMS_FILE, WEIGHTS_FILE, CARD_FILE = "hyperparams.yaml", "model.safetensors", "README.md"
 SIGNATURE = "\n<!-- generated "
 SPARE_WEIGHTS = 2**22  # a slot may make layers that it does not keep
 
@@ -105,14 +105,6 @@ def replacing_model(folder: Path, model: StoredModel, card: str) -> Iterator[Non
         (fresh / CARD_FILE).write_text(_signed(card), encoding="utf-8")
         write_weights(fresh / WEIGHTS_FILE, model.network.state_dict())
         yield
-
-
-def find_model(source: Path) -> Path:
-    """The model folder itself, or the one inside a run's folder."""
-    for folder in (source / "model", source):
-        if (folder / WEIGHTS_FILE).exists():
-            return folder
-    raise UserError(f"{source} holds no {WEIGHTS_FILE}. Pass the folder `model` that a finished run writes.")
 
 
 def stored_classes(folder: Path) -> list[str]:

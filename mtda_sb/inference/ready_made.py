@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import yaml
 
 from mtda_sb.decoding.decoder import Decoder
+from mtda_sb.inference.model_files import model_within
 from mtda_sb.utils.downloads import READY_MADE, fetch_release
 from mtda_sb.utils.errors import UserError
 
@@ -25,17 +26,15 @@ def is_ready_made(source: str | Path) -> bool:
     """A model folder of the same name wins. A folder of AudioSet's clips does not."""
     path = Path(source).expanduser()
     if str(source).lower() in READY_MADE:
-        return not any(path.glob("model.safetensors")) and not any(path.glob("model/model.safetensors"))
+        return model_within(path) is None
     return path.suffix.lower() in SUFFIXES and not path.is_dir()
 
 
 def ready_made_file(source: str | Path) -> Path:
     name = str(source).lower()
-    return (
-        fetch_release(READY_MADE[name], "Pass that file in place of the name.")
-        if name in READY_MADE
-        else Path(source).expanduser()
-    )
+    if name in READY_MADE:
+        return fetch_release(READY_MADE[name], "Pass that file in place of the name.")
+    return Path(source).expanduser()
 
 
 def load_ready_made(source: str | Path) -> "StoredModel":
@@ -54,9 +53,9 @@ def load_ready_made(source: str | Path) -> "StoredModel":
         raise UserError(f"{path} is not a detector: it has no strong_head. {remedy}")
     with torch.random.fork_rng(devices=[]):
         if any(key.startswith(mobilenet.FRAME_WISE_PREFIX) for key in stored):
-            encoder: mobilenet.MobileNet | pretrained.BEATs = mobilenet.load_mobilenet(path)
+            encoder: mobilenet.MobileNet | pretrained.BEATs = mobilenet.mobilenet_from(stored, path)
         else:
-            encoder = pretrained.load_beats(path)
+            encoder = pretrained.beats_from(stored, path)
         network = FrameWiseSED(lambda: encoder, len(classes))
     try:
         network.classify.load_state_dict(head)

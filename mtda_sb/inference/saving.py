@@ -8,7 +8,8 @@ from mtda_sb.decoding.decoder import Decoder
 from mtda_sb.evaluation.held_out import HeldOut
 from mtda_sb.evaluation.tuning import tune_decoder
 from mtda_sb.inference.model_card import model_card
-from mtda_sb.inference.model_folder import HPARAMS_FILE, WEIGHTS_FILE, StoredModel, blueprint_of, replacing_model
+from mtda_sb.inference.model_files import HPARAMS_FILE, WEIGHTS_FILE
+from mtda_sb.inference.model_folder import StoredModel, blueprint_of, replacing_model
 from mtda_sb.inference.torch_pipeline import torch_pipeline
 from mtda_sb.utils.errors import UserError
 

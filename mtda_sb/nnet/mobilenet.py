@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from itertools import pairwise
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -216,11 +216,16 @@ def load_mobilenet(
         return MobileNet(taps=taps, sample_rate=sample_rate, frame_samples=frame_samples)
     path = _file(checkpoint)
     stored = read_checkpoint(path, ELSEWHERE)
+    return mobilenet_from(stored, path, taps=taps, sample_rate=sample_rate, frame_samples=frame_samples)
+
+
+def mobilenet_from(stored: dict[str, Any], path: Path, **arguments: Any) -> MobileNet:
+    """`stored` is the content of the file at `path`. The `arguments` are the class's."""
     try:
         frame_wise = any(key.startswith(FRAME_WISE_PREFIX) for key in stored)
         stored = {key.removeprefix(FRAME_WISE_PREFIX): value for key, value in stored.items()}
         multiple = round(len(stored["features.15.block.0.0.weight"]) / ROWS[-1].expanded * 20) / 20
-        encoder = MobileNet(multiple, frame_wise, taps, sample_rate, frame_samples)
+        encoder = MobileNet(multiple, frame_wise, **arguments)
         _load_weights(encoder, stored)
     except (KeyError, TypeError, AttributeError, RuntimeError) as error:
         raise UserError(f"{path} is not a whole MobileNet checkpoint ({error!r:.200}). {ELSEWHERE}") from None

@@ -62,14 +62,20 @@ def load_beats(
     if checkpoint == "audioset-beats":
         checkpoint = fetch_release(READY_MADE["audioset-beats"], "Pass it with --beats_checkpoint FILE.")
     path = fetch_beats() if checkpoint == "hub" else Path(checkpoint).expanduser()
-    settings, weights = _read(path)
+    sizes = {"layers": layers, "width": width, "heads": heads}
+    return beats_from(read_checkpoint(path, BEATS_ELSEWHERE), path, dropout, **sizes)
+
+
+def beats_from(content: dict[str, Any], path: Path, dropout: float = 0.0, **sizes: int | None) -> BEATs:
+    """`content` is that of the file at `path`. `sizes` are those of `load_beats`."""
+    settings, weights = _settings_and_weights(content, path)
     stored = settings["layers"]
-    if (layers or 0) > stored or width not in (None, settings["width"]) or heads not in (None, settings["heads"]):
+    layers = sizes.get("layers") or stored
+    if layers > stored or any(sizes.get(name) not in (None, settings[name]) for name in ("width", "heads")):
         raise UserError(
             f"{path} has {stored} layers of width {settings['width']} with {settings['heads']} heads. "
             "Set encoder_layers, encoder_width and encoder_heads to null, or start from hparams/mtda.yaml."
         )
-    layers = layers or stored
     settings |= {"layers": layers, "residual_scale": (2 * stored) ** 0.25, "dropout": dropout}
     encoder = BEATs(**settings)
     try:
@@ -95,8 +101,7 @@ def read_checkpoint(path: Path, remedy: str) -> dict[str, Any]:
     return {str(key): value for key, value in content.items()} if isinstance(content, dict) else {}
 
 
-def _read(path: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
-    content = read_checkpoint(path, BEATS_ELSEWHERE)
+def _settings_and_weights(content: dict[str, Any], path: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
     if {"cfg", "model"} <= content.keys():
         config = content["cfg"]
         odd = [key for key, value in AS_RELEASED.items() if config.get(key) != value]

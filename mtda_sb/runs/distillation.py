@@ -12,7 +12,8 @@ import numpy as np
 from mtda_sb.data.corpus import Corpus
 from mtda_sb.data.windows import NOT_TAUGHT, SoftTargets
 from mtda_sb.decoding.scores import FrameScores
-from mtda_sb.inference.model_folder import find_model, load_model
+from mtda_sb.inference.model_files import find_model
+from mtda_sb.inference.model_folder import load_model
 from mtda_sb.inference.ready_made import is_ready_made, load_ready_made
 from mtda_sb.inference.torch_pipeline import torch_pipeline
 from mtda_sb.training.processes import score_sources

@@ -17,7 +17,7 @@ from mtda_sb.config.recipe import Recipe, entries, mapping_node, node_of
 from mtda_sb.data.batches import rank_and_size
 from mtda_sb.data.corpus import Corpus, fingerprint, has_fingerprint, with_drawn_split
 from mtda_sb.inference import blueprint
-from mtda_sb.inference.model_folder import WEIGHTS_FILE, find_model
+from mtda_sb.inference.model_files import WEIGHTS_FILE, find_model
 from mtda_sb.inference.ready_made import is_ready_made, ready_made_file
 from mtda_sb.runs.folder import record_if_begun
 from mtda_sb.runs.keys import keys_that_shape_the_weights

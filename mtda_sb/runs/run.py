@@ -32,7 +32,8 @@ from mtda_sb.data.splits import identities
 from mtda_sb.data.windows import WindowDataset
 from mtda_sb.evaluation.held_out import HeldOut
 from mtda_sb.evaluation.tuning import PRIOR_OCCASIONS, Goal
-from mtda_sb.inference.model_folder import blueprint_of, find_model
+from mtda_sb.inference.model_files import find_model
+from mtda_sb.inference.model_folder import blueprint_of
 from mtda_sb.migrations import later_recipe_keys, upgrade_results
 from mtda_sb.nnet.model import DualBranchSED
 from mtda_sb.runs import trial

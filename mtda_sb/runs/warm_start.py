@@ -9,13 +9,8 @@ import torch
 from speechbrain.utils.checkpoints import Checkpoint
 
 from mtda_sb.data.corpus import Corpus
-from mtda_sb.inference.model_folder import (
-    WEIGHTS_FILE,
-    find_model,
-    load_strictly,
-    read_weights,
-    stored_classes,
-)
+from mtda_sb.inference.model_files import WEIGHTS_FILE, find_model
+from mtda_sb.inference.model_folder import load_strictly, read_weights, stored_classes
 from mtda_sb.migrations import froze_the_teachers_weights
 from mtda_sb.nnet.head import PoolingHead
 from mtda_sb.runs.folder import checkpoint_folder

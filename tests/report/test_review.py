@@ -18,8 +18,7 @@ from mtda_sb.data.audio.reading import AudioFile
 from mtda_sb.data.checks import load_corpus
 from mtda_sb.data.targets import RecordingTargets
 from mtda_sb.decoding.decoder import Decoder
-from mtda_sb.inference.hits import Hit, HitPicker, candidates
-from mtda_sb.inference.pipeline import Piece
+from mtda_sb.inference.hits import Hit, HitPicker, WithFaintEvents
 from mtda_sb.labels.reading import read_labels
 from mtda_sb.labels.records import Event
 from mtda_sb.labels.writing import Found
@@ -36,8 +35,9 @@ def hits_of(page):
 
 def test_faint_hits_are_offered_but_not_the_skirts_of_a_clear_one():
     scores = np.array([[0, 0.2, 0.9, 0.2, 0, 0.3, 0, 0.05, 0], [0] * 9], np.float32).T
-    (found,) = candidates([Piece("a", scores[:4]), Piece("a", scores[4:], 9.0)], DECODER)
-    assert sorted(event[:2] for event in found.events) == [(2, 3), (5, 6)]
+    stream = WithFaintEvents(DECODER)
+    events = stream.push(scores[:4]) + stream.push(scores[4:], 9.0)
+    assert sorted(event[:2] for event in events) == [(2, 3), (5, 6)]
 
 
 def test_hits_are_spread_over_classes_recordings_and_scores():

@@ -5,12 +5,18 @@ import re
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 import safetensors.torch
 from helpers import assert_same, cli, last_weights, results_of, train, write
 
 from mtda_sb import SoundEventDetector, UserError
+from mtda_sb.decoding.scores import FrameScores
+from mtda_sb.evaluation.diagnosis import diagnose
 from mtda_sb.evaluation.held_out import HeldOut
+from mtda_sb.evaluation.metrics import evaluate
+from mtda_sb.evaluation.reference import Reference
+from mtda_sb.labels.records import Event
 
 
 @pytest.mark.parametrize("step", ["validate", "decoders", "measure"])
@@ -64,6 +70,20 @@ def test_a_run_that_has_learnt_nothing_says_so(command, run, tmp_path, capsys):
     assert "learnt nothing" in printed and "Likely causes" in printed and "Try it" not in printed
     assert cli("tune", shutil.copytree(run, tmp_path / "good"), "--skip_test", "--decoder", "none") == 0
     assert "Try it" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(("hears", "says_so"), [(True, False), (False, True)])
+def test_dense_song_is_not_judged_by_psds1_alone(hears, says_so):
+    """Every third of the 50 syllables is followed by a louder false alarm: 600 an hour."""
+    generator, values = np.random.default_rng(0), np.zeros((1000, 1))
+    syllables = [Event(start, start + 0.5, "a") for start in range(0, 100, 2)]
+    for number in range(50):
+        values[20 * number : 20 * number + 5] = 0.8
+        values[20 * number + 6] = 0.9 if number % 3 == 0 else 0
+    scores = {"song": FrameScores.regular(values if hears else generator.random(values.shape), 0.1, 100)}
+    figures = evaluate(scores, ["a"], Reference.from_events("strong", ["a"], {"song": syllables}, {"song": 100}))
+    assert figures["psds1"] < 0.02
+    assert (diagnose({"valid": {"birds": figures}}) is not None) == says_so
 
 
 @pytest.mark.parametrize("damage", ["garbage", "not a folder"])
