@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from mtda_sb.nnet.cpu import fast
+from mtda_sb.nnet.cpu.batch_norm import BatchNorm2d
 from mtda_sb.nnet.cpu.fast import Linear
 from mtda_sb.nnet.cpu.gated_pool import gated_pool
 from mtda_sb.nnet.layers import Dropout
@@ -40,7 +41,7 @@ class ContextGate(nn.Module):
 
 
 def _norm(channels: int) -> nn.Module:
-    return nn.BatchNorm2d(channels, eps=1e-3)
+    return BatchNorm2d(channels, eps=1e-3)
 
 
 def _conv(inputs: int, outputs: int, size: int = 3, dilation: int = 1) -> nn.Conv2d:

@@ -14,7 +14,6 @@ import torch
 from torch import Tensor, nn
 
 from mtda_sb.nnet.adapters import Adapter
-from mtda_sb.nnet.cpu import fast
 from mtda_sb.nnet.encoder import Encoder, TokenGrid
 from mtda_sb.nnet.features import PreEmphasisedMel
 from mtda_sb.nnet.pretrained import read_checkpoint
@@ -59,18 +58,6 @@ ELSEWHERE = f"Get {downloads.MOBILENET.url}. {downloads.MOBILENET_REMEDY}"
 def _rounded(channels: float) -> int:
     nearest = max(8, int(channels + 4) // 8 * 8)
     return nearest + 8 if nearest < 0.9 * channels else nearest
-
-
-class Pointwise(nn.Conv2d):
-    """As a matrix product, which on one core is faster than PyTorch's convolution."""
-
-    def __init__(self, inputs: int, outputs: int) -> None:
-        super().__init__(inputs, outputs, 1)
-
-    def forward(self, x: Tensor) -> Tensor:
-        if not fast.applies(x):
-            return super().forward(x)
-        return fast.linear(x.permute(0, 2, 3, 1), self.weight.flatten(1), self.bias).permute(0, 3, 1, 2)
 
 
 class SqueezeExcite(nn.Module):
@@ -179,14 +166,14 @@ def _blocks(multiple: float, frame_wise: bool, dilated: bool) -> tuple[list[nn.M
         padding, stride = (dilation * (row.kernel // 2), row.kernel // 2), (stride[0] // spared, stride[1])
         layers: list[nn.Module] = []
         if expanded != channels:
-            layers += [Pointwise(channels, expanded), activation(inplace=True)]
+            layers += [nn.Conv2d(channels, expanded, 1), activation(inplace=True)]
         layers.append(nn.Conv2d(expanded, expanded, row.kernel, stride, padding, (dilation, 1), groups=expanded))
         layers.append(activation(inplace=True))
         layers += [SqueezeExcite(expanded)] if row.excited else []
-        blocks.append(Block(*layers, Pointwise(expanded, output), residual=residual))
+        blocks.append(Block(*layers, nn.Conv2d(expanded, output, 1), residual=residual))
         channels, bands, dilation = output, bands // stride[1], dilation * spared
         sizes.append((bands, channels))
-    blocks.append(Block(Pointwise(channels, 6 * channels), nn.Hardswish(inplace=True)))
+    blocks.append(Block(nn.Conv2d(channels, 6 * channels, 1), nn.Hardswish(inplace=True)))
     return blocks, [*sizes, (bands, 6 * channels)]
 
 

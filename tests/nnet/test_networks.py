@@ -16,6 +16,7 @@ from mtda_sb.nnet import cnn
 from mtda_sb.nnet.adapters import M3A, AdaptFormer, Mona
 from mtda_sb.nnet.cpu import fast
 from mtda_sb.nnet.cpu.attention import gated_attention
+from mtda_sb.nnet.cpu.batch_norm import BatchNorm2d
 from mtda_sb.nnet.cpu.gated_pool import gated_pool
 from mtda_sb.nnet.cpu.gru import run_bigru
 from mtda_sb.nnet.cpu.long_convolution import convolve_tokens
@@ -255,7 +256,26 @@ def test_the_fused_block_tail_with_dropout(channels, pool):
     assert max(map(error, *(torch.autograd.grad(out, inputs, direction) for out in (ours, plain)))) < 1e-5
 
 
-@pytest.mark.parametrize("batch", [1, 3])
+@pytest.mark.parametrize(("channels", "layout"), [(8, torch.channels_last), (3, torch.contiguous_format)])
+def test_batch_norm_is_pytorchs(channels, layout, monkeypatch):
+    ours, stock = BatchNorm2d(channels, eps=1e-3), torch.nn.BatchNorm2d(channels, eps=1e-3).double()
+    for weight in ours.parameters():
+        weight.data.normal_()
+    stock.load_state_dict(ours.state_dict())
+    for offset in (0, 30):  # a mean far from 0 must not cost the variance its precision
+        x = (offset + torch.randn(3, channels, 7, 5)).contiguous(memory_format=layout).requires_grad_()
+        expected, direction = stock(x.double()), torch.randn(x.shape)
+        with monkeypatch.context() as patch:
+            patch.setattr(F, "batch_norm", None)  # so that only our own can answer
+            out = ours(x)
+        assert error(out.detach(), expected.detach()) < 1e-5
+        gradients = torch.autograd.grad(out, [x, *ours.parameters()], direction)
+        assert max(map(error, gradients, torch.autograd.grad(expected, [x, *stock.parameters()], direction))) < 1e-4
+    torch.testing.assert_close(ours.state_dict(), stock.float().state_dict())
+    assert torch.allclose(ours.eval()(x), stock.eval()(x), atol=1e-4)
+
+
+@pytest.mark.parametrize("batch", [1, 3, 1000])  # the last takes PyTorch's product
 def test_the_gru_is_pytorchs(batch, monkeypatch):
     gru, x = torch.nn.GRU(5, 7, 2, batch_first=True, bidirectional=True), torch.randn(batch, 11, 5, requires_grad=True)
     expected, direction = gru(x)[0], torch.randn(batch, 11, 14)
@@ -359,3 +379,6 @@ def test_the_convolution_by_spectra_equals_the_plain_one_after_its_weights_chang
         torch.testing.assert_close(
             convolve_tokens(conv, x), conv(x.mT[:, :, None])[:, :, 0, :tokens].mT, atol=1e-4, rtol=0
         )
+    inputs = x.requires_grad_(), *conv.requires_grad_().parameters()
+    outputs, direction = (convolve_tokens(conv, x), conv(x.mT[:, :, None])[:, :, 0, :tokens].mT), torch.randn(x.shape)
+    assert max(map(error, *(torch.autograd.grad(out, inputs, direction) for out in outputs))) < 1e-5

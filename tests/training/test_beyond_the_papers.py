@@ -67,6 +67,17 @@ def test_muon_matches_pytorchs_on_kernels_and_adam_on_the_rest():
     assert torch.equal(narrow, twins[1]) and torch.equal(bias, twins[2])
 
 
+def test_muon_moves_matrices_of_one_shape_as_it_moves_each_alone():
+    together = [torch.randn(40, 20, requires_grad=True) for _ in range(3)]
+    apart = copy.deepcopy(together)
+    for size, own, twin in zip((1e-3, 1, 100), together, apart, strict=True):
+        own.grad = size * torch.randn_like(own)
+        twin.grad = own.grad.clone()
+        Muon([twin], 0.1).step()
+    Muon(together, 0.1).step()
+    torch.testing.assert_close(together, apart)
+
+
 def test_a_max_pooled_block_keeps_a_peak_whole():
     block = ThinCNN(bands=8, width=16, max_pool=True).blocks[0].eval()
     torch.nn.init.dirac_(block[0].weight)

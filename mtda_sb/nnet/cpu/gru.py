@@ -1,11 +1,28 @@
 """A bidirectional GRU that trains faster on the CPU than PyTorch's, with the same weights and outputs."""
 
+from collections.abc import Callable, Iterator
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from mtda_sb.nnet.cpu import fast
+
+MOST_FOR_NUMPY = 2**17  # multiply-adds. For more, it would start threads of its own beside PyTorch's.
+
+
+def _product_for(states: Tensor) -> Callable[[np.ndarray, np.ndarray, np.ndarray], object]:
+    """Writes the product of its first two arguments to the third."""
+    batch, hidden = states.shape[-2:]
+    if batch * 3 * hidden**2 <= MOST_FOR_NUMPY:
+        return np.matmul
+    return lambda a, b, out: torch.bmm(torch.from_numpy(a), torch.from_numpy(b), out=torch.from_numpy(out))
+
+
+def _steps(*sequences: Tensor, direction: int = 1) -> Iterator[tuple[np.ndarray, ...]]:
+    """Views of one time step. On so few values, NumPy takes half of PyTorch's time, and wakes no thread."""
+    return zip(*(each.numpy()[::direction] for each in sequences), strict=True)
 
 
 class _Recurrence(torch.autograd.Function):
@@ -16,22 +33,25 @@ class _Recurrence(torch.autograd.Function):
     """
 
     @staticmethod
+    @np.errstate(all="ignore")  # the trainer reports what is not finite
     def forward(ctx: Any, inputs: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-        hidden, transposed = weight.shape[2], weight.mT.contiguous()
+        hidden, transposed, offset = weight.shape[2], weight.mT.contiguous().numpy(), bias.numpy()
         gates, candidates = (part.clone() for part in inputs.split(2 * hidden, -1))
         recurrent = torch.empty_like(inputs)
         states = inputs.new_zeros(len(inputs) + 1, *candidates.shape[1:])
         parts = recurrent, *recurrent.split(2 * hidden, -1), gates, *gates.chunk(2, -1), candidates
-        for whole, for_gates, for_candidate, both, reset, update, candidate, old, new in zip(
-            *(part.unbind() for part in (*parts, states[:-1], states[1:])), strict=True
-        ):
-            torch.baddbmm(bias, old, transposed, out=whole)
-            both.add_(for_gates).sigmoid_()
-            torch.lerp(candidate.addcmul_(reset, for_candidate).tanh_(), old, update, out=new)
+        steps, product = _steps(*parts, states[:-1], states[1:]), _product_for(states)
+        for whole, for_gates, for_candidate, both, reset, update, candidate, old, new in steps:
+            product(old, transposed, whole)
+            whole += offset
+            np.reciprocal(1 + np.exp(-(both + for_gates)), out=both)
+            np.tanh(candidate + reset * for_candidate, out=candidate)
+            np.add(candidate, update * (old - candidate), out=new)
         ctx.save_for_backward(weight, gates, candidates, recurrent[..., 2 * hidden :], states)
         return states[1:]
 
     @staticmethod
+    @np.errstate(all="ignore")
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, ...]:
         weight, gates, candidate, for_candidate, states = ctx.saved_tensors
         reset, update = gates.chunk(2, -1)
@@ -41,12 +61,13 @@ class _Recurrence(torch.autograd.Function):
         to_update = (states[:-1] - candidate) * update * (1 - update)
         slopes = torch.stack([to_reset, to_update, to_candidate * reset], -2)
         grad_states, grad_recurrent = grad.clone(memory_format=torch.contiguous_format), slopes.flatten(-2)
-        rows = [part.unbind() for part in (grad_states, grad_states[..., None, :], slopes, grad_recurrent, update)]
-        for t in reversed(range(len(grad))):
-            state, spread, slope, flat, kept = (row[t] for row in rows)
-            slope.mul_(spread)  # in place, `slopes` becomes `grad_recurrent`
-            if t:
-                rows[0][t - 1].addcmul_(state, kept).baddbmm_(flat, weight)
+        steps = _steps(grad_states, slopes, grad_recurrent, update, direction=-1)
+        product, matrix, carried = _product_for(states), weight.numpy(), np.zeros(grad.shape[1:], np.float32)
+        for state, slope, flat, kept in steps:
+            state += carried
+            slope *= state[..., None, :]  # in place, `slopes` becomes `grad_recurrent`
+            product(flat, matrix, carried)
+            carried += state * kept
         grad_inputs = torch.cat([slopes[..., :2, :].flatten(-2), grad_states * to_candidate], -1)
         grad_weight = torch.einsum("tdbg,tdbh->dgh", grad_recurrent, states[:-1])
         return grad_inputs, grad_weight, grad_recurrent.sum((0, 2))[:, None]

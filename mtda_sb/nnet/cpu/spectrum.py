@@ -3,7 +3,6 @@
 import math
 
 import numpy as np
-import scipy.fft
 import torch
 from torch import Tensor
 from torch.nn import functional as F
@@ -28,10 +27,11 @@ def spectrum(frames: Tensor, n_fft: int, power: int = 2) -> Tensor:
     if torch.compiler.is_exporting():
         energies = energies_by_products(frames, n_fft)
         return (energies if power == 2 else energies.sqrt()).mT
-    if fast.applies(frames) and not frames.requires_grad:  # SciPy transforms several frames per instruction
-        magnitudes = torch.from_numpy(np.abs(scipy.fft.rfft(frames.numpy(), n_fft)))
+    spectra = torch.fft.rfft(frames, n_fft)
+    if fast.applies(frames) and not frames.requires_grad:  # NumPy's magnitudes take a fifth of PyTorch's time
+        magnitudes = torch.from_numpy(np.abs(spectra.numpy()))
     else:
-        magnitudes = torch.fft.rfft(frames, n_fft).abs()
+        magnitudes = spectra.abs()
     return magnitudes.square() if power == 2 else magnitudes
 
 
