@@ -152,7 +152,7 @@ def test_a_start_is_reported_while_the_sound_goes_on(exported):
 @pytest.mark.parametrize(
     "given, expected",
     [
-        ({}, {"OMP_WAIT_POLICY": "PASSIVE", "OMP_NUM_THREADS": "3"}),
+        ({}, {"GOMP_SPINCOUNT": "300", "KMP_BLOCKTIME": "0", "OMP_NUM_THREADS": "3"}),
         ({"OMP_WAIT_POLICY": "ACTIVE", "MKL_NUM_THREADS": "8"}, {}),
     ],
 )
