@@ -188,7 +188,7 @@ def waiting(checkpoint: Path, rounds: int) -> dict[str, float]:
     (folder / "labels.tsv").write_text(
         "filename\tonset\toffset\tlabel\n" + "".join(f"{i}\t1\t2\tdog\n" for i in range(40))
     )
-    (folder / "corpus.yaml").write_text("train: {noise: {audio: audio, labels: labels.tsv}}")
+    (folder / "corpus.yaml").write_text("train: {noise: {audio: audio, labels: labels.tsv, annotated: listed}}")
     recipe, brain = read_command(["small"]), make_brain(["small"], classes=1)
     corpus = load_corpus(folder / "corpus.yaml")
     brain.fit(
