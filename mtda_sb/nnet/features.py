@@ -86,6 +86,7 @@ class KaldiFilterBank(nn.Module):
         filters, _ = get_mel_banks(self.BANDS, 512, 16000, 20.0, 0.0, 100.0, -500.0, 1.0)
         self.register_buffer("window", torch.hann_window(self.LENGTH, periodic=False).pow(0.85), persistent=False)
         self.register_buffer("filters", F.pad(filters, (0, 1)), persistent=False)
+        self._blocks = filter_blocks(self.filters)
 
     def forward(self, wav: Tensor) -> Tensor:
         return clip_by_clip(self._transform, wav)
@@ -96,7 +97,7 @@ class KaldiFilterBank(nn.Module):
         wav = wav * 2**15
         means = framed(wav, self.LENGTH, self.HOP).mean(-1, keepdim=True)
         frames = framed(wav.sub(wav.roll(1, 1), alpha=0.97), self.LENGTH, self.HOP).sub(means, alpha=1 - 0.97)
-        energies = fast.linear(spectrum(frames * self.window, 512), self.filters)
+        energies = filtered(spectrum(frames * self.window, 512), self.filters, self._blocks)
         return (energies.clamp_min(torch.finfo(torch.float32).eps).log() - 15.41663) / (2 * 6.55582)
 
 

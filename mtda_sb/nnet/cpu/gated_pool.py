@@ -5,22 +5,27 @@ Here a few rows are done at a time, within the processor's cache, and the backwa
 """
 
 import math
+from functools import reduce
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
 from mtda_sb.nnet.layers import random_keep
 
-CHUNK = 2**17  # elements
+CHUNK = 2**19  # elements
 LEAST_WIDTH = 16  # a matrix product on fewer channels leaves the vector units idle
 
 
 def _widened(weight: Tensor, bias: Tensor, bands: int) -> tuple[Tensor, Tensor]:
     """The same linear map for several neighbouring bands at once."""
     copies = math.gcd(bands, max(1, LEAST_WIDTH // len(bias)))
-    return torch.block_diag(*[weight] * copies), bias.repeat(copies)
+    return (weight, bias) if copies == 1 else (torch.block_diag(*[weight] * copies), bias.repeat(copies))
+
+
+def _summed(x: Tensor, axis: int, size: int) -> Tensor:
+    """Each `size` neighbours along the axis. PyTorch's `sum` and its pooling are slower on so few."""
+    return reduce(torch.add, x.unflatten(axis, (-1, size)).unbind(axis + 1))
 
 
 class _GatedPool(torch.autograd.Function):
@@ -30,8 +35,8 @@ class _GatedPool(torch.autograd.Function):
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor, pool_bands: int, dropout: float) -> Tensor:
         keep, share = random_keep(x, dropout) if dropout else (None, 1.0)
         ctx.save_for_backward(x, weight, bias, keep)
-        ctx.rows, ctx.share = max(1, CHUNK // x[0].numel()), share
-        wide, offset = _widened(weight / share, bias / share, x.shape[2])
+        ctx.rows, ctx.divisor = max(1, CHUNK // x[0].numel()), share * x.shape[1] * pool_bands
+        wide, offset = _widened(weight / ctx.divisor, bias / ctx.divisor, x.shape[2])
         out = x.new_empty(len(x), x.shape[2] // pool_bands, x.shape[3])
         for first in range(0, len(x), ctx.rows):
             rows = slice(first, first + ctx.rows)
@@ -39,7 +44,7 @@ class _GatedPool(torch.autograd.Function):
             gated.mul_(x[rows].sigmoid())
             if keep is not None:
                 gated.mul_(keep[rows])
-            out[rows] = F.avg_pool2d(gated.permute(0, 3, 1, 2), (x.shape[1], pool_bands))[:, :, 0].mT
+            out[rows] = _summed(_summed(gated, 1, x.shape[1]), 2, pool_bands)[:, 0]
         return out
 
     @staticmethod
@@ -47,7 +52,7 @@ class _GatedPool(torch.autograd.Function):
         x, weight, bias, keep = ctx.saved_tensors
         wide, offset = _widened(weight, bias, x.shape[2])
         pool_bands, channels = x.shape[2] // grad.shape[1], len(bias)
-        grad = grad / (x.shape[1] * pool_bands * ctx.share)
+        grad = grad / ctx.divisor
         grad_x, grad_wide, grad_offset = torch.empty_like(x), torch.zeros_like(wide), torch.zeros_like(offset)
         for first in range(0, len(x), ctx.rows):
             rows = slice(first, first + ctx.rows)

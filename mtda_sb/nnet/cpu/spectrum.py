@@ -9,7 +9,7 @@ from torch.nn import functional as F
 
 from mtda_sb.nnet.cpu import fast
 
-FILTER_GROUPS = 8
+FILTER_GROUPS = 6
 
 
 def framed(wav: Tensor, length: int, hop: int) -> Tensor:
@@ -45,10 +45,10 @@ def filter_blocks(filters: Tensor) -> list[tuple[slice, slice]]:
 
 
 def filtered(spectra: Tensor, filters: Tensor, blocks: list[tuple[slice, slice]]) -> Tensor:
-    """[batch, frames, bins] -> [batch, frames, bands]. An exported graph leaves out the zeros around the `blocks`."""
-    if not torch.compiler.is_exporting():
-        return fast.linear(spectra, filters)
-    return torch.cat([filters[bands, bins] @ spectra.mT[:, bins] for bands, bins in blocks], 1).mT
+    """[batch, frames, bins] -> [batch, frames, bands]. It leaves out the zeros around the `blocks`."""
+    if torch.compiler.is_exporting():  # there, the spectra are stored bin by bin
+        return torch.cat([filters[bands, bins] @ spectra.mT[:, bins] for bands, bins in blocks], 1).mT
+    return torch.cat([F.linear(spectra[..., bins], filters[bands, bins]) for bands, bins in blocks], -1)
 
 
 def _turns(bins: np.ndarray, samples: np.ndarray, size: int) -> np.ndarray:
