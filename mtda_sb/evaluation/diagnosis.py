@@ -21,7 +21,10 @@ CAUSES = """Likely causes:
 
 
 def _has_learnt(figures: Mapping[str, Any], kind: str) -> bool:
-    return any(all((figures[name] or 0) >= least for name, least in row.items()) for row in SIGNS_OF_LEARNING[kind])
+    if figures[MAIN_METRIC[kind]] is None:
+        return False
+    defined = {name for name, value in figures.items() if value is not None}  # song in every second has no mpAUC
+    return any(all(figures[name] >= row[name] for name in row.keys() & defined) for row in SIGNS_OF_LEARNING[kind])
 
 
 def diagnose(results: Mapping[str, Any]) -> str | None:

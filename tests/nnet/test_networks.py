@@ -382,3 +382,12 @@ def test_the_convolution_by_spectra_equals_the_plain_one_after_its_weights_chang
     inputs = x.requires_grad_(), *conv.requires_grad_().parameters()
     outputs, direction = (convolve_tokens(conv, x), conv(x.mT[:, :, None])[:, :, 0, :tokens].mT), torch.randn(x.shape)
     assert max(map(error, *(torch.autograd.grad(out, inputs, direction) for out in outputs))) < 1e-5
+
+
+def test_the_convolution_by_spectra_works_in_and_after_inference_mode():
+    conv, x = torch.nn.Conv2d(6, 6, (1, 64), padding=(0, 32)).requires_grad_(False), torch.randn(1, 70, 6)
+    with torch.inference_mode():
+        assert torch.equal(convolve_tokens(copy.deepcopy(conv), x), convolve_tokens(conv, x))
+    x.requires_grad_()
+    outputs = convolve_tokens(conv, x), conv(x.mT[:, :, None])[..., :70]
+    assert error(*(torch.autograd.grad(out.sum(), x)[0] for out in outputs)) < 1e-5

@@ -72,15 +72,15 @@ def test_a_run_that_has_learnt_nothing_says_so(command, run, tmp_path, capsys):
     assert "Try it" in capsys.readouterr().out
 
 
+@pytest.mark.parametrize("period", [1, 2])  # with a syllable in every second, there is no mpAUC
 @pytest.mark.parametrize(("hears", "says_so"), [(True, False), (False, True)])
-def test_dense_song_is_not_judged_by_psds1_alone(hears, says_so):
-    """Every third of the 50 syllables is followed by a louder false alarm: 600 an hour."""
-    generator, values = np.random.default_rng(0), np.zeros((1000, 1))
-    syllables = [Event(start, start + 0.5, "a") for start in range(0, 100, 2)]
-    for number in range(50):
-        values[20 * number : 20 * number + 5] = 0.8
-        values[20 * number + 6] = 0.9 if number % 3 == 0 else 0
-    scores = {"song": FrameScores.regular(values if hears else generator.random(values.shape), 0.1, 100)}
+def test_dense_song_is_not_judged_by_psds1_alone(period, hears, says_so):
+    """Every third syllable is followed by a louder false alarm: at least 600 an hour."""
+    values, syllables = np.zeros((1000, 1)), [Event(start, start + 0.3, "a") for start in range(0, 100, period)]
+    for first in range(0, 1000, 10 * period):
+        values[first : first + 3] = 0.8
+        values[first + 5] = 0.9 if first % 3 == 0 else 0
+    scores = {"song": FrameScores.regular(values if hears else np.roll(values, 4), 0.1, 100)}
     figures = evaluate(scores, ["a"], Reference.from_events("strong", ["a"], {"song": syllables}, {"song": 100}))
     assert figures["psds1"] < 0.02
     assert (diagnose({"valid": {"birds": figures}}) is not None) == says_so

@@ -33,7 +33,8 @@ def convolve_tokens(conv: nn.Conv2d, x: Tensor) -> Tensor:
     blocks = -(-tokens // kernel)
     padded = F.pad(x, (0, 0, kernel // 2, (blocks + 1) * kernel - tokens - kernel // 2))
     spectra = torch.fft.rfft(padded.unfold(1, 2 * kernel, kernel)).view(batch * blocks, conv.groups, -1, kernel + 1)
-    if conv.weight.requires_grad:
+    # Inference tensors have no version, and a backward pass cannot use the spectra that were cached as such.
+    if conv.weight.requires_grad or x.requires_grad or conv.weight.is_inference():
         kernels = _kernel_spectra(conv.weight, conv.groups)
     else:
         kernels = _frozen_spectra(conv.weight, conv.weight._version, conv.groups)
