@@ -62,7 +62,7 @@ class LogMel(nn.Module):
 
     def _transform(self, wav: Tensor) -> Tensor:
         overhang = len(self.window) - self.hop
-        padded = F.pad(wav[:, None], (overhang // 2, overhang - overhang // 2), mode="reflect")[:, 0]
+        padded = F.pad(wav, (overhang // 2, overhang - overhang // 2), mode="reflect")
         frames = framed(padded, len(self.window), self.hop) * self.window
         mel = filtered(spectrum(frames, self.n_fft, power=1), self.filters, self._blocks)
         return (20 * mel.clamp_min(1e-5).log10()).clamp(-50, 80)
@@ -122,7 +122,7 @@ class PreEmphasisedMel(nn.Module):
 
     def _transform(self, wav: Tensor) -> Tensor:
         half = len(self.window) // 2
-        emphasised = F.pad(wav[:, None, 1:].sub(wav[:, None, :-1], alpha=0.97), (half, half), mode="reflect")[:, 0]
+        emphasised = F.pad(wav[:, 1:].sub(wav[:, :-1], alpha=0.97), (half, half), mode="reflect")
         frames = framed(emphasised, len(self.window), self.hop) * self.window
         energies = filtered(spectrum(frames, self.n_fft), self.filters, self._blocks)
         return ((energies.clamp_min(1e-7) if self.frame_wise else energies + 1e-5).log() + 4.5) / 5

@@ -149,7 +149,9 @@ class MobileNet(Encoder):
         return self.mel(wav)[:, self.skipped :]
 
     def embed(self, features: Tensor) -> Tensor:
-        return self.stem(features[..., None].permute(0, 3, 1, 2)).permute(0, 2, 3, 1).flatten(2)
+        # PyTorch is faster on a channels-last image, and ONNX Runtime is slow to make one.
+        image = features[:, None] if torch.compiler.is_exporting() else features[..., None].permute(0, 3, 1, 2)
+        return self.stem(image).permute(0, 2, 3, 1).flatten(2)
 
 
 def _blocks(multiple: float, frame_wise: bool, dilated: bool) -> tuple[list[nn.Module], list[tuple[int, int]]]:

@@ -18,7 +18,9 @@ def framed(wav: Tensor, length: int, hop: int) -> Tensor:
         return wav.unfold(1, length, hop)
     # `unfold` would become a lookup of every sample. These are copies of whole rows.
     count, pieces = (wav.shape[1] - length) // hop + 1, math.ceil(length / hop)
-    rows = F.pad(wav, (0, hop))[:, : (count + pieces - 1) * hop].unflatten(1, (-1, hop))
+    if missing := (count + pieces - 1) * hop - wav.shape[1]:
+        wav = F.pad(wav, (0, missing))
+    rows = wav.unflatten(1, (-1, hop))
     return torch.cat([rows[:, first : first + count, : length - first * hop] for first in range(pieces)], 2)
 
 
@@ -55,24 +57,33 @@ def _turns(bins: np.ndarray, samples: np.ndarray, size: int) -> np.ndarray:
     return np.exp(-2j * np.pi * (np.multiply.outer(bins, samples) % size) / size)
 
 
+def _divisor_up_to(number: int, limit: float) -> int:
+    return max(size for size in range(1, int(limit + 1e-6) + 1) if number % size == 0)
+
+
 def energies_by_products(frames: Tensor, n_fft: int) -> Tensor:
-    """[batch, n_fft / 2 + 1, frames], by one step of Cooley and Tukey's FFT as two matrix products.
+    """[batch, n_fft / 2 + 1, frames], by Cooley and Tukey's FFT as three matrix products.
 
-    ONNX Runtime's own DFT is slow and loses the quiet bins, and one whole DFT matrix is ten times the work.
-    Sample `a * inner + b` reaches bin `c + outer * d` through a sum over a, and then one over b. The input is
-    real, so the bins whose c is above `outer / 2` mirror others, and are not computed.
+    ONNX Runtime's own DFT is slow and loses the quiet bins, and one whole DFT matrix is twenty times the work.
+    The first product gives short DFTs of interleaved samples. Each next one joins `radix` of them into a longer one.
+    The input is real, so the upper half of the first DFTs' bins mirrors the lower, and is not computed.
     """
-    inner = max(size for size in range(1, math.isqrt(n_fft // 2) + 1) if n_fft % size == 0)
-    outer, (_, count, length) = n_fft // inner, frames.shape
-    a, b, c = np.arange(math.ceil(length / inner)), np.arange(inner), np.arange(outer // 2 + 1)
-    bins = c[:, None] + outer * b
-    over_a, over_b = _turns(c, a, outer), _turns(bins, b, n_fft)
-    first = np.stack([over_a.real, over_a.imag], 1).reshape(-1, len(a))  # [c and part, a]
-    second = np.block([[over_b.real, -over_b.imag], [over_b.imag, over_b.real]])  # [c, part and d, part and b]
+    last = _divisor_up_to(n_fft, n_fft ** (1 / 3))
+    middle = _divisor_up_to(n_fft // last, (n_fft // last) ** 0.5)
+    size, (_, count, length) = n_fft // last // middle, frames.shape
+    bins, pieces = np.arange(size // 2 + 1), math.ceil(length / middle / last)
+    if missing := pieces * middle * last - length:
+        frames = F.pad(frames, (0, missing))
+    turns, rest = _turns(bins, np.arange(pieces), size), middle * last * count
+    first = np.stack([turns.real, turns.imag], 1).reshape(-1, pieces)  # [bin and part, sample]
+    x = frames.new_tensor(first) @ frames.mT.reshape(-1, pieces, rest)
+    for radix, part_axis in ((middle, 2), (last, 1)):  # of the real and imaginary part, where the next step needs it
+        longer, size, rest = bins[:, None] + size * np.arange(radix), size * radix, rest // radix
+        turns = _turns(longer, np.arange(radix), size)
+        parts = [np.concatenate(pair, -1) for pair in ((turns.real, -turns.imag), (turns.imag, turns.real))]
+        joining = np.stack(parts, part_axis).reshape(len(bins), 2 * radix, -1)  # [bin, outputs, part and DFT]
+        x = x.new_tensor(joining) @ x.reshape(-1, len(bins), 2 * radix, rest)
+        bins = longer.ravel()
+    energies = (x * x).reshape(-1, len(bins) // last, 2, last * count).sum(2).reshape(-1, len(bins), count)
     rows = np.unique(np.minimum(bins, n_fft - bins), return_index=True)[1]
-
-    x = F.pad(frames, (0, len(a) * inner - length)).mT.reshape(-1, len(a), inner * count)
-    x = (x.new_tensor(first) @ x).reshape(-1, len(c), 2 * inner, count)
-    x = x.new_tensor(second) @ x
-    energies = (x * x).reshape(-1, len(c), 2, inner * count).sum(2).reshape(-1, bins.size, count)
     return energies.index_select(1, torch.tensor(rows, device=x.device))
