@@ -57,7 +57,7 @@ def review(arguments: Namespace) -> None:
     reviewed = _reviewed(arguments, files)
     detector = open_detector(arguments, size_of(paths.values()))
     classes, decoder = detector.choose(arguments.classes, thresholds_by_class(arguments.threshold, detector.classes))
-    picker, failures = HitPicker(decoder, classes, arguments.count), 0
+    picker, failures = HitPicker(decoder, arguments.count), 0
     pieces = with_progress(detector.pipeline.pieces(files), len(files), decoder.frame_seconds)
     for found in detect_each(pieces, decoder, classes, stream_class=WithFaintEvents):
         if found.error is not None:

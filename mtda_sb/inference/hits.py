@@ -3,7 +3,7 @@
 import heapq
 import zlib
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain, islice, zip_longest
 from typing import NamedTuple, TypeVar
@@ -49,9 +49,9 @@ class HitPicker:
     before every other has had one.
     """
 
-    def __init__(self, decoder: Decoder, classes: Collection[str], count: int) -> None:
+    def __init__(self, decoder: Decoder, count: int) -> None:
         self._thresholds = dict(zip(decoder.classes, decoder.thresholds, strict=True))
-        self._classes, self._count = classes, count
+        self._count = count
         self._kept: dict[str, dict[int, list[tuple[int, int, Hit]]]] = defaultdict(lambda: defaultdict(list))
 
     def _band(self, event: Event) -> int:
@@ -66,9 +66,8 @@ class HitPicker:
             return zlib.crc32(ascii((found.name, event[:3])).encode())
 
         turns: Counter[tuple[str, int]] = Counter()
-        wanted = [event for event in found.events if event.label in self._classes]
         # A retrained model moves the edges of a hit, so one that is half covered counts as reviewed.
-        for event in sorted(mostly_outside(wanted, merge_events(reviewed)), key=lot):
+        for event in sorted(mostly_outside(found.events, merge_events(reviewed)), key=lot):
             band = self._band(event)
             turns[event.label, band] += 1
             kept = self._kept[event.label][band]

@@ -244,7 +244,8 @@ def test_gated_attention_and_its_gradients(tokens):
 
 
 @pytest.mark.parametrize(("channels", "pool"), [(4, (2, 2)), (8, (1, 2)), (24, (1, 1))])
-def test_the_fused_block_tail_with_dropout(channels, pool):
+def test_the_fused_block_tail_with_dropout(channels, pool, monkeypatch):
+    monkeypatch.setattr("mtda_sb.nnet.cpu.gated_pool.CHUNK", 2**17)  # so that every case has several chunks
     x = torch.randn(3, channels, 200, 64).contiguous(memory_format=torch.channels_last).requires_grad_()
     inputs = x, torch.randn(channels, channels, requires_grad=True), torch.randn(channels, requires_grad=True)
     torch.manual_seed(1)

@@ -41,7 +41,7 @@ def test_faint_hits_are_offered_but_not_the_skirts_of_a_clear_one():
 
 
 def test_hits_are_spread_over_classes_recordings_and_scores():
-    generator, picker = np.random.default_rng(0), HitPicker(DECODER, DECODER.classes, 44)
+    generator, picker = np.random.default_rng(0), HitPicker(DECODER, 44)
     for name, count in {"busy": 5000, **{f"quiet {number}": 20 for number in range(9)}}.items():
         events = [Event(2 * n, 2 * n + 1, "common", generator.uniform(0.15, 1)) for n in range(count)]
         picker.add(Found(name, 1e4, events + [Event(n, n + 0.5, "rare", 0.9) for n in range(4 * (count > 20))]), [])

@@ -21,7 +21,7 @@ def _product_for(states: Tensor) -> Callable[[np.ndarray, np.ndarray, np.ndarray
 
 
 def _steps(*sequences: Tensor, direction: int = 1) -> Iterator[tuple[np.ndarray, ...]]:
-    """Views of one time step. On so few values, NumPy takes half of PyTorch's time, and wakes no thread."""
+    """Views of one time step. On so few values, NumPy is faster than PyTorch, and wakes no thread."""
     return zip(*(each.numpy()[::direction] for each in sequences), strict=True)
 
 
